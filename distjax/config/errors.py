@@ -1,0 +1,26 @@
+"""The errors that reach a user as one line, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DistjaxError(Exception):
+    """Something that the user can act on; the message is one line."""
+
+
+class ConfigError(DistjaxError, ValueError):
+    """Bad input, found before any long work."""
+
+
+class RunError(DistjaxError, RuntimeError):
+    """A run that started and cannot go on."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> ConfigError:
+    """The error for a name that is not among `known`, with the near matches."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    near = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower)]
+    if near:
+        return ConfigError(f"unknown {what} {name!r}; did you mean {' or '.join(near)}?")
+    choices = f"; choose from {', '.join(by_lower.values())}" if len(by_lower) <= 30 else ""
+    return ConfigError(f"unknown {what} {name!r}{choices}")

@@ -1,0 +1,40 @@
+"""What an agent needs to know of an environment."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The observations and actions of an environment.
+
+    Attributes:
+        shape: Of one frame, as the environment gives it; `()` for a discrete observation.
+        num_actions: How many actions there are.
+        kind: A vector of any shape, an image (`[H, W]`, `[H, W, C]` or `[C, H, W]`), or an index.
+        dtype: Of a frame, as the replay stores it.
+        stack: Frames in one observation.
+        scale: Multiplies a vector or an image on its way into the network.
+        channels_first: Whether an image is `[C, H, W]`.
+        categories: How many values a discrete observation has.
+        first_category: The smallest of those values.
+        first_action: What the environment calls action 0.
+        reward_range: Bounds on one step's reward, where the environment declares them.
+    """
+
+    shape: tuple[int, ...]
+    num_actions: int
+    kind: Literal["vector", "image", "discrete"] = "vector"
+    dtype: str = "float32"
+    stack: int = 1
+    scale: float = 1.0
+    channels_first: bool = False
+    categories: int = 0
+    first_category: int = 0
+    first_action: int = 0
+    reward_range: tuple[float, float] | None = None
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        """Of one observation: stacked frames have a leading axis, oldest first."""
+        return self.shape if self.stack == 1 else (self.stack, *self.shape)
