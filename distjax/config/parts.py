@@ -1,0 +1,54 @@
+"""Users' own parts: objects given directly, or named as `module:object`."""
+
+import importlib
+import sys
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from distjax.config.errors import ConfigError
+
+BUILT_IN: dict[str, tuple[str, ...]] = {
+    "network.torso": ("auto", "nature", "small-conv", "mlp"),
+    "head.kind": ("scalar", "categorical", "quantile", "non-crossing", "implicit"),
+    "head.loss": (),
+    "optimizer.kind": ("adam", "rmsprop"),
+}
+
+
+def is_own(part: Any) -> bool:
+    """Whether a part, or an environment's name, is the user's own and not a built-in one."""
+    return ":" in part if isinstance(part, str) else part is not None
+
+
+def import_module(name: str) -> ModuleType:
+    """Imports a user's module, from the working directory too."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise ConfigError(f"cannot import {name!r}: {type(error).__name__}: {error}") from error
+
+
+def load_part(part: Any) -> Any:
+    """The object behind one of the user's parts. A class is called, without arguments."""
+    if isinstance(part, str):
+        module, _, path = part.partition(":")
+        try:
+            part = reduce(getattr, path.split("."), import_module(module))
+        except AttributeError:
+            raise ConfigError(f"module {module!r} has no {path!r}") from None
+    try:
+        return part() if isinstance(part, type) else part
+    except TypeError as error:
+        raise ConfigError(f"cannot build {part.__name__} without arguments: {error}") from error
+
+
+def part_name(part: Any) -> str | None:
+    """What a run folder calls a part. An object's name is in brackets: it cannot be imported."""
+    if part is None or isinstance(part, str):
+        return part
+    named = part if hasattr(part, "__qualname__") else type(part)
+    return f"<object:{named.__qualname__}>"
