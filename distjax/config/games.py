@@ -23,19 +23,35 @@ ATARI_100K = (
 ATARI_5 = ("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert")
 GAME_SETS = {"atari-57": ATARI_57, "atari-5": ATARI_5, "atari-100k": ATARI_100K}
 
-_SPELLING = re.compile(r"(ale/)?(.+?)(?:(noframeskip|deterministic)?-v([045]))?")
-_BY_LETTERS = {game.lower(): game for game in ATARI_57} | {"montezumasrevenge": "MontezumaRevenge"}
+_SPELLING = re.compile(
+    r"(?:ale_py:)?(?P<namespace>ale/)?(?P<title>.*?)"
+    r"(?:noframeskip|deterministic)?(?:-v(?P<version>[045]))?",
+    re.DOTALL,
+)
+_BY_TITLE = {game.lower(): game for game in ATARI_57} | {
+    "montezumasrevenge": "MontezumaRevenge",
+    "robottank": "Robotank",
+    "upanddown": "UpNDown",
+}
 
 
 def find_game(name: str) -> tuple[str, bool] | None:
     """The game that `name` spells and whether that spelling means sticky actions, or None."""
-    match = _SPELLING.fullmatch(name.strip().lower())
-    if match is None or ":" in name:
-        return None
-    namespace, title, _, version = match.groups()
-    game = _BY_LETTERS.get(re.sub(r"[\s_*'.-]", "", title))
+    game, spelling = _BY_TITLE.get(spelt_title(name)), _parse(name)
     # Gymnasium's ALE/ names and its -v0 names are the ones with sticky actions.
-    return None if game is None else (game, namespace is not None or version == "0")
+    sticky = spelling["namespace"] is not None or spelling["version"] == "0"
+    return None if game is None else (game, sticky)
+
+
+def spelt_title(name: str) -> str:
+    """A name without its case, punctuation and Gymnasium's affixes: `mspacman`."""
+    return re.sub(r"[\s_*'’.!-]", "", _parse(name)["title"])
+
+
+def _parse(name: str) -> re.Match[str]:
+    match = _SPELLING.fullmatch(name.strip().lower())
+    assert match is not None  # the title takes whatever the affixes leave
+    return match
 
 
 def rom_name(game: str) -> str:

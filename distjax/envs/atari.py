@@ -1,0 +1,191 @@
+"""The Atari protocols, on envpool and on ale-py."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distjax.config.games import rom_name
+from distjax.config.settings import MAX_COUNT, Environment
+from distjax.config.spec import Spec
+from distjax.envs.stream import Step, Stream
+
+SIDE = 84
+FRAME_SKIP = 4
+STACK = 4
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the protocols differ in."""
+
+    repeat_probability: float
+    max_noops: int
+    reports_lives: bool
+
+
+PROTOCOLS = {
+    "classic": Rules(repeat_probability=0.0, max_noops=30, reports_lives=True),
+    # 1 makes the start fixed on both back ends; envpool crashes on 0.
+    "sticky": Rules(repeat_probability=0.25, max_noops=1, reports_lives=False),
+}
+
+
+class Outcome(NamedTuple):
+    """What the emulators report of a step."""
+
+    stacks: np.ndarray
+    reward: np.ndarray
+    game_over: np.ndarray
+    lives: np.ndarray
+
+
+class AtariStream(Stream):
+    """The edges of episodes, worked out in one place so that the back ends agree on them."""
+
+    def __init__(self, pool: Any, count: int, rules: Rules, max_steps: int) -> None:
+        num_actions = int(pool.single_action_space.n)
+        spec = Spec((SIDE, SIDE), num_actions, "image", "uint8", stack=STACK, scale=1 / 255)
+        super().__init__(spec, count)
+        self._pool = pool
+        self._reports_lives = rules.reports_lives
+        self._max_steps = max_steps
+        self._steps = np.zeros(count, np.int64)
+        self._lives = np.zeros(count, np.int32)
+        self._ended = np.zeros(count, bool)
+        self._truncated = np.zeros(count, bool)
+
+    @abstractmethod
+    def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Resets every emulator, and returns the stacks and the library's info."""
+
+    @abstractmethod
+    def _outcome(self) -> Outcome:
+        """Waits for the emulators. Those whose episodes had ended have started new ones."""
+
+    def _reset(self) -> Step:
+        stacks, info = self._restart()
+        self._ended[:] = True
+        nothing = np.zeros(self.count, bool)
+        return self._step(Outcome(stacks, nothing, nothing, info["lives"]))
+
+    def _send(self, actions: list[int]) -> None:
+        array = np.array(actions, np.int32)
+        array[self._ended] = 0
+        self._pool.send(array)
+
+    def _recv(self) -> Step:
+        return self._step(self._outcome())
+
+    def _step(self, outcome: Outcome) -> Step:
+        first, playing = self._ended, ~self._ended
+        self._steps = (self._steps + 1) * playing
+        reward = outcome.reward.astype(np.float32)
+        reward[first] = 0
+        terminated = outcome.game_over & playing
+        self._truncated = (self._steps >= self._max_steps) & ~terminated
+        life_lost = (outcome.lives < self._lives) & playing & ~terminated & self._reports_lives
+        self._lives = outcome.lives.copy()
+        self._ended = terminated | self._truncated
+        frame = outcome.stacks[:, -1].copy()
+        return Step(frame, reward, first, terminated, self._truncated.copy(), life_lost)
+
+    def _close(self, stepping: bool) -> None:
+        if stepping:
+            self._pool.recv()
+        # Both libraries stop their threads only when the object is freed.
+        self._pool = None
+
+
+class EnvpoolStream(AtariStream):
+    """Atari on envpool."""
+
+    def __init__(self, game: str, rules: Rules, max_steps: int, seeds: Sequence[int]) -> None:
+        import envpool
+
+        pool = envpool.make_gymnasium(
+            f"{game}-v5",
+            num_envs=len(seeds),
+            num_threads=_threads(len(seeds)),
+            seed=list(seeds),
+            max_episode_steps=max_steps,
+            repeat_action_probability=rules.repeat_probability,
+            noop_max=rules.max_noops,
+            frame_skip=FRAME_SKIP,
+            stack_num=1,
+            img_height=SIDE,
+            img_width=SIDE,
+            gray_scale=True,
+            use_inter_area_resize=True,
+            full_action_space=False,
+            use_fire_reset=False,
+            episodic_life=False,
+            zero_discount_on_life_loss=False,
+            reward_clip=False,
+        )
+        super().__init__(pool, len(seeds), rules, max_steps)
+
+    def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        return self._pool.reset()
+
+    def _outcome(self) -> Outcome:
+        stacks, reward, _, _, info = self._pool.recv()
+        # envpool's own flag calls a game that ends on the cap's step truncated.
+        return Outcome(stacks, reward, info["terminated"] != 0, info["lives"])
+
+
+class AleStream(AtariStream):
+    """Atari on ale-py's vector environment."""
+
+    def __init__(self, game: str, rules: Rules, max_steps: int, seeds: Sequence[int]) -> None:
+        from ale_py.vector_env import AtariVectorEnv
+
+        pool = AtariVectorEnv(
+            rom_name(game),
+            num_envs=len(seeds),
+            num_threads=_threads(len(seeds)),
+            # Its cap counts frames, not steps; `_outcome` applies ours.
+            max_num_frames_per_episode=MAX_COUNT,
+            repeat_action_probability=rules.repeat_probability,
+            noop_max=rules.max_noops,
+            frameskip=FRAME_SKIP,
+            stack_num=1,
+            img_height=SIDE,
+            img_width=SIDE,
+            grayscale=True,
+            maxpool=True,
+            full_action_space=False,
+            use_fire_reset=False,
+            episodic_life=False,
+            life_loss_info=False,
+            reward_clipping=False,
+            autoreset_mode="NextStep",
+        )
+        super().__init__(pool, len(seeds), rules, max_steps)
+        self._unused_seeds: np.ndarray | None = np.array(seeds)
+
+    def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        seeds, self._unused_seeds = self._unused_seeds, None
+        return self._pool.reset(seed=seeds)
+
+    def _outcome(self) -> Outcome:
+        stacks, reward, game_over, _, info = self._pool.recv()
+        if self._truncated.any():
+            stacks, info = self._pool.reset(options={"reset_mask": self._truncated})
+        return Outcome(stacks, reward, game_over, info["lives"])
+
+
+def open_atari(game: str, settings: Environment, seeds: Sequence[int]) -> AtariStream:
+    """One of the 57 games on the back end that `settings` names."""
+    assert settings.max_steps is not None
+    backend = EnvpoolStream if settings.backend == "envpool" else AleStream
+    return backend(game, PROTOCOLS[settings.protocol], settings.max_steps, seeds)
+
+
+def _threads(count: int) -> int:
+    # The libraries count the machine's cores, not those that a cluster's job was given.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count, cores or 1)

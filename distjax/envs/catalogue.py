@@ -1,0 +1,115 @@
+"""From an environment's name to its description and its stream."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from distjax.config.errors import ConfigError, DistjaxError
+from distjax.config.games import ATARI_57, find_game
+from distjax.config.settings import Environment
+from distjax.config.spec import Spec
+from distjax.envs.atari import open_atari
+from distjax.envs.errors import one_line
+from distjax.envs.stream import Stream
+
+DEFAULT_MAX_STEPS = 27_000  # Atari's 108,000 frames
+INSTALL_ENVPOOL = "pip install 'distjax[envpool]'"
+
+
+@dataclass(frozen=True)
+class Description:
+    """An environment that is known to open.
+
+    Attributes:
+        env: The canonical name: `MsPacman`, `CartPole-v1` or `module:Name-v0`.
+        settings: With the back end and the cap decided.
+        spec: Its observations and actions.
+        note: Why ale-py serves, where envpool was tried and cannot load.
+    """
+
+    env: str
+    settings: Environment
+    spec: Spec
+    note: str | None = None
+
+
+def describe(env: str, settings: Environment) -> Description:
+    """Resolves a name and its settings, and opens the environment once to see that it works.
+
+    The protocol is taken from `settings`, whatever the spelling implies.
+
+    Raises:
+        ConfigError: If the name is unknown, or no agent can play the environment here.
+    """
+    if found := find_game(env):
+        return _describe_atari(found[0], settings)
+    return _describe_gymnasium(env, settings)
+
+
+def open_stream(env: str, settings: Environment, seeds: Sequence[int]) -> Stream:
+    """One environment for each seed. `env` and `settings` are those of a `Description`."""
+    if settings.backend == "auto" or settings.max_steps is None:
+        raise ValueError("the settings are not resolved: take them from describe()")
+    if len(seeds) == 0:
+        raise ValueError("a stream needs at least one seed")
+    if settings.backend != "gymnasium":
+        if env not in ATARI_57:
+            raise ValueError(f"{env!r} is not a game's canonical name: take it from describe()")
+        return open_atari(env, settings, seeds)
+
+    from distjax.envs.gym import GymnasiumStream
+    from distjax.envs.registry import find_entry
+
+    return GymnasiumStream(*find_entry(env), settings.max_steps, seeds)
+
+
+def _describe_atari(game: str, settings: Environment) -> Description:
+    if settings.backend == "gymnasium":
+        raise ConfigError(
+            f"{game} is an Atari game: --environment.backend must be auto, ale or envpool "
+            f"({INSTALL_ENVPOOL})"
+        )
+    settings = replace(settings, max_steps=settings.max_steps or DEFAULT_MAX_STEPS)
+    note = None
+    if settings.backend != "ale":
+        failure = _envpool_failure()
+        if failure and settings.backend == "envpool":
+            raise ConfigError(f"{failure}, or pass --environment.backend ale")
+        note = failure and f"Atari runs on ale-py because {failure}"
+        settings = replace(settings, backend="ale" if failure else "envpool")
+    with open_stream(game, settings, [1]) as stream:
+        return Description(game, settings, stream.spec, note)
+
+
+def _envpool_failure() -> str | None:
+    try:
+        importlib.import_module("envpool.atari")
+    except Exception as error:  # a missing system library or ROM folder is no ImportError
+        if isinstance(error, ModuleNotFoundError) and str(error.name).split(".")[0] == "envpool":
+            return f"envpool is not installed; {INSTALL_ENVPOOL}"
+        remedy = "install the system's EGL (libegl1)" if "EGL" in str(error) else "reinstall it"
+        return f"the extra distjax[envpool] cannot load ({one_line(error)}); {remedy}"
+    return None
+
+
+def _describe_gymnasium(env: str, settings: Environment) -> Description:
+    from distjax.envs.registry import find_entry
+
+    name, entry = find_entry(env)
+    if settings.backend not in ("auto", "gymnasium"):
+        raise ConfigError(
+            f"{name} needs --environment.backend auto or gymnasium; "
+            "ale and envpool (the extra distjax[envpool]) run only Atari games"
+        )
+    max_steps = settings.max_steps or entry.max_episode_steps or DEFAULT_MAX_STEPS
+    settings = replace(settings, backend="gymnasium", max_steps=max_steps)
+    with open_stream(name, settings, [1]) as stream:
+        try:
+            stream.reset()
+            stream.send([0])
+            stream.recv()
+        except DistjaxError:
+            raise
+        except Exception as error:
+            raise ConfigError(f"{name} fails on its first step: {one_line(error)}") from error
+        return Description(name, settings, stream.spec)

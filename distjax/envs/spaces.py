@@ -1,0 +1,93 @@
+"""Gymnasium's spaces, read as a `Spec`."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from distjax.config.errors import ConfigError
+from distjax.config.spec import Spec
+
+MIN_IMAGE_SIDE = 5
+
+
+def read_spec(name: str, env: gymnasium.Env) -> Spec:
+    """The spec of an environment, or a `ConfigError` that says why no agent can play it."""
+    actions = getattr(env, "action_space", None)
+    if not isinstance(actions, spaces.Discrete):
+        kind = "continuous" if isinstance(actions, spaces.Box) else type(actions).__name__
+        raise ConfigError(f"{name} has {kind} actions; these agents need a Discrete action space")
+    fields = _observation_fields(name, getattr(env, "observation_space", None))
+    spec = Spec(num_actions=int(actions.n), first_action=int(actions.start), **fields)
+    return replace(spec, reward_range=_reward_range(env))
+
+
+def needs_flattening(space: spaces.Space) -> bool:
+    """Whether observations go through `gymnasium.spaces.flatten` on their way to a frame."""
+    return not isinstance(space, spaces.Box | spaces.Discrete)
+
+
+def _observation_fields(name: str, space: Any) -> dict[str, Any]:
+    _check_supported(name, space)
+    if isinstance(space, spaces.Discrete):
+        return {
+            "shape": (),
+            "kind": "discrete",
+            "dtype": "int32",
+            "categories": int(space.n),
+            "first_category": int(space.start),
+        }
+    box = spaces.flatten_space(space) if needs_flattening(space) else space
+    assert isinstance(box, spaces.Box)
+    low, high = float(box.low.min()), float(box.high.max())
+    fits_a_byte = np.dtype(box.dtype).kind in "biu" and low >= 0 and high <= 255
+    is_image = _is_image(box)
+    is_pixels = low == 0 and bool(np.all(box.high == 255))
+    return {
+        "shape": box.shape,
+        "kind": "image" if is_image else "vector",
+        "dtype": "uint8" if fits_a_byte else "float32",
+        "scale": 1 / 255 if is_pixels else 1.0,
+        "channels_first": is_image and _channels_first(box.shape),
+    }
+
+
+def _check_supported(name: str, space: Any) -> None:
+    if isinstance(space, spaces.Tuple | spaces.Dict) and len(space) > 0:
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            _check_supported(name, part)
+        return
+    arrays = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    if not isinstance(space, arrays) or 0 in (space.shape or ()):
+        raise ConfigError(
+            f"{name} has unsupported observations ({type(space).__name__}); they must be a "
+            "non-empty Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of those"
+        )
+
+
+def _channels_first(shape: tuple[int, ...]) -> bool:
+    if len(shape) != 3 or shape[0] == shape[1]:
+        return False
+    return shape[1] == shape[2] or shape[0] < shape[2]
+
+
+def _is_image(box: spaces.Box) -> bool:
+    if len(box.shape) not in (2, 3):
+        return False
+    sides = box.shape[1:] if _channels_first(box.shape) else box.shape[:2]
+    if min(sides) < MIN_IMAGE_SIDE:
+        return False
+    # A table of features has two axes too, but not one finite range for all its cells.
+    one_range = np.all(box.low == box.low.flat[0]) and np.all(box.high == box.high.flat[0])
+    return len(box.shape) == 3 or bool(box.is_bounded() and one_range)
+
+
+def _reward_range(env: gymnasium.Env) -> tuple[float, float] | None:
+    try:
+        low, high = map(float, env.get_wrapper_attr("reward_range"))
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return (low, high) if -math.inf < low <= high < math.inf else None

@@ -1,0 +1,99 @@
+"""The stream of steps that every back end yields."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from distjax.config.spec import Spec
+
+
+class Step(NamedTuple):
+    """One step of every environment. No later step overwrites these arrays.
+
+    Attributes:
+        frame: `[E, *spec.shape]` of `spec.dtype`: the newest frame only.
+        reward: Unclipped; 0 on a first step.
+        first: The frame starts an episode, and the action before it was ignored.
+        terminated: The game is over.
+        truncated: The episode was cut short of its end; never with `terminated`.
+        life_lost: A life was lost and the game goes on; only under Atari's `classic` protocol.
+    """
+
+    frame: np.ndarray
+    reward: NDArray[np.float32]
+    first: NDArray[np.bool_]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    life_lost: NDArray[np.bool_]
+
+
+class Stream(ABC):
+    """`count` environments that step together: `reset`, then `send` and `recv` in turn.
+
+    An environment whose episode has ended starts the next one on the following step.
+    """
+
+    def __init__(self, spec: Spec, count: int) -> None:
+        self.spec = spec
+        self.count = count
+        self._state = "new"
+
+    def reset(self) -> Step:
+        """Starts an episode in every environment. The seeds are applied on the first call only."""
+        if self._state == "stepping":
+            self.recv()
+        if self._state == "closed":
+            raise RuntimeError("the stream is closed")
+        step = self._reset()
+        self._state = "ready"
+        return step
+
+    def send(self, actions: ArrayLike) -> None:
+        """Hands over one action for each environment. Atari's emulators work until `recv`."""
+        # The emulators check none of this: they hang or read out of bounds.
+        if self._state != "ready":
+            raise RuntimeError(f"send must follow reset or recv, but the stream is {self._state}")
+        array = np.asarray(actions)
+        if array.shape != (self.count,) or array.dtype.kind not in "iu":
+            raise ValueError(
+                f"actions must be {self.count} integers, not {array.dtype} of shape {array.shape}"
+            )
+        chosen = array.tolist()
+        if min(chosen) < 0 or max(chosen) >= self.spec.num_actions:
+            raise ValueError(f"actions must be in 0..{self.spec.num_actions - 1}, not {chosen}")
+        self._send(chosen)
+        self._state = "stepping"
+
+    def recv(self) -> Step:
+        """Waits for the step that the last `send` began."""
+        if self._state != "stepping":
+            raise RuntimeError(f"recv must follow send, but the stream is {self._state}")
+        # Set first, so that after an interrupt `close` does not wait for a step already taken.
+        self._state = "ready"
+        return self._recv()
+
+    def close(self) -> None:
+        """Frees the environments. Safe with a `send` outstanding, and safe to repeat."""
+        state, self._state = self._state, "closed"
+        if state != "closed":
+            self._close(stepping=state == "stepping")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _reset(self) -> Step: ...
+
+    @abstractmethod
+    def _send(self, actions: list[int]) -> None: ...
+
+    @abstractmethod
+    def _recv(self) -> Step: ...
+
+    @abstractmethod
+    def _close(self, stepping: bool) -> None: ...
