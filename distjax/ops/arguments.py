@@ -1,0 +1,64 @@
+"""Converting and checking the arguments of the pure functions."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Values: TypeAlias = Array | np.ndarray | np.generic | Sequence[Any] | float | int
+"""Whatever `jnp.asarray` takes. Annotations read `Float[Array, shape] | Plain` instead."""
+
+Plain: TypeAlias = np.ndarray | np.generic | Sequence[Any] | float | int
+"""Numbers that are not yet a JAX array: NumPy values, nested lists and Python scalars."""
+
+
+def as_floats(*values: Values) -> list[Array]:
+    """The values as arrays of one floating type, float32 at least.
+
+    Half precision is widened because sums over hundreds of atoms need the digits.
+    """
+    arrays = [jnp.asarray(value) for value in values]
+    wide = any(array.dtype == np.float64 and not array.weak_type for array in arrays)
+    narrow = any(jnp.issubdtype(a.dtype, jnp.floating) and not a.weak_type for a in arrays)
+    dtype = jnp.float32 if narrow and not wide else float
+    return [array.astype(dtype) for array in arrays]
+
+
+def check_shapes(**arguments: tuple[Array, str]) -> None:
+    """Raise a ValueError that names the arguments unless each has its pattern's shape.
+
+    A pattern names the axes: `"... N"` is the batch axes, then an axis N. Equal names must have
+    equal, non-zero sizes. `"...? N"` may also leave the batch axes out, to share one value across
+    the batch. Nothing else broadcasts, since a stray axis in a loss is a silent fault.
+    """
+    sizes: dict[str, object] = {}
+    if all(_bind(array.shape, pattern, sizes) for array, pattern in arguments.values()):
+        return
+    expected = ", ".join(f"{name} {_describe(pattern)}" for name, (_, pattern) in arguments.items())
+    found = ", ".join(f"{name} {list(array.shape)}" for name, (array, _) in arguments.items())
+    raise ValueError(f"expected the shapes {expected}; got {found}")
+
+
+def _bind(shape: tuple[int, ...], pattern: str, sizes: dict[str, object]) -> bool:
+    """Whether the shape fits the pattern and the sizes seen so far, to which it adds its own."""
+    names = pattern.split()
+    leading = names.pop(0) if pattern.startswith("...") else None
+    split = len(shape) - len(names)
+    if split < 0 or (split and not leading):
+        return False
+    batch, axes = shape[:split], shape[split:]
+    has_batch = leading == "..." or bool(batch)
+    if has_batch and sizes.setdefault("...", batch) != batch:
+        return False
+    return all(
+        size != 0 and sizes.setdefault(name, size) == size
+        for name, size in zip(names, axes, strict=True)
+    )
+
+
+def _describe(pattern: str) -> str:
+    if pattern.startswith("...?"):
+        return f"{_describe(pattern.replace('?', ''))} or {_describe(pattern[4:])}"
+    return f"[{', '.join(pattern.split())}]"
