@@ -7,9 +7,13 @@ from collections.abc import Iterable
 class DistjaxError(Exception):
     """Something that the user can act on; the message is one line."""
 
+    exit_code = 1
+
 
 class ConfigError(DistjaxError, ValueError):
     """Bad input, found before any long work."""
+
+    exit_code = 2
 
 
 class RunError(DistjaxError, RuntimeError):

@@ -1,5 +1,6 @@
 """Users' own parts: objects given directly, or named as `module:object`."""
 
+import dataclasses
 import importlib
 import sys
 from functools import reduce
@@ -35,6 +36,8 @@ def import_module(name: str) -> ModuleType:
 def load_part(part: Any) -> Any:
     """The object behind one of the user's parts. A class is called, without arguments."""
     if isinstance(part, str):
+        if part.startswith("<"):
+            raise ConfigError(f"{part} was given as an object and cannot be imported: pass it again")
         module, _, path = part.partition(":")
         try:
             part = reduce(getattr, path.split("."), import_module(module))
@@ -47,8 +50,15 @@ def load_part(part: Any) -> Any:
 
 
 def part_name(part: Any) -> str | None:
-    """What a run folder calls a part. An object's name is in brackets: it cannot be imported."""
+    """What a run folder calls a part: `module:object`, in brackets if it cannot be imported."""
     if part is None or isinstance(part, str):
         return part
     named = part if hasattr(part, "__qualname__") else type(part)
-    return f"<object:{named.__qualname__}>"
+    name = f"{named.__module__}:{named.__qualname__}"
+    if named is part and named.__module__ != "__main__" and "<" not in name:
+        return name
+    if named is not part and dataclasses.is_dataclass(part):
+        # Plain attributes tell one width of a torso from another when a run resumes.
+        plain = {k: v for k, v in vars(part).items() if isinstance(v, int | float) and k[0] != "_"}
+        name += "(" + ", ".join(f"{key}={value}" for key, value in plain.items()) + ")"
+    return f"<{name}>"

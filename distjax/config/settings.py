@@ -3,9 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from distjax.config.games import find_game
+
 Part = Annotated[Any, "a built-in name, module:object, or the object itself"]
 
 MAX_COUNT = 2**31 - 1
+# What may change on loading: how the weights act, where, and the code of the user's own parts.
+LOAD_SETTINGS = (
+    "policy.risk", "eval.epsilon", "eval.noise", "network.precision", "environment.backend",
+    "environment.protocol", "environment.max_steps", "env", "network.torso", "head.kind",
+)  # fmt: skip
 
 
 def setting(default: Any, meaning: str, low: float | None = None, high: float | None = None) -> Any:
@@ -87,7 +94,7 @@ class Optimizer:
     learning_rate: float = setting(2.5e-4, "step size", 0, 1000)
     eps: float = setting(0.01 / 32, "added to the denominator", 1e-30, 1000)
     max_norm: float | None = setting(None, "clip the gradient to this global norm", 1e-30, 1e30)
-    anneal: bool = setting(False, "lower the step size linearly to 0 at the horizon")
+    decay: float = setting(1.0, "the step size falls linearly to this share at the horizon", 0, 1)
 
 
 @dataclass(frozen=True)
@@ -129,9 +136,11 @@ class Eval:
 class Checkpoint:
     """What is saved, and when."""
 
-    seconds: float = setting(900.0, "between checkpoints", 0.01, 1e9)
+    seconds: float | None = setting(
+        None, "between checkpoints; default: 100 times what one takes, and at least 30", 0.01, 1e9
+    )
     snapshots: tuple[int, ...] = setting((), "frames at which to keep the weights", 0, 10**15)
-    probes: int = setting(64, "states saved from the replay at the first snapshot", 1, 100_000)
+    probes: int = setting(64, "states drawn from the replay for each snapshot", 1, 100_000)
     stall_seconds: float = setting(1800.0, "exit after this long without progress", 1, 1e9)
 
 
@@ -170,3 +179,8 @@ class Config:
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     devices: Devices = Devices()
+
+    @property
+    def frames_per_step(self) -> int:
+        """Atari repeats each action for four frames; elsewhere a frame is a step."""
+        return 4 if find_game(self.env) else 1

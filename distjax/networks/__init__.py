@@ -1,0 +1,1 @@
+"""Flax modules: torsos, dense and noisy layers, and the network that joins them."""

@@ -1,0 +1,5 @@
+"""`python -m distjax`."""
+
+from distjax.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""DQN's head (Mnih et al. 2015): one atom, at the mean."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from distjax.agents.heads.base import Head, Loss, Prediction
+from distjax.ops.distribution import Distribution
+from distjax.ops.huber import huber_loss
+
+
+@dataclass(frozen=True)
+class ScalarHead(Head):
+    """The Huber loss of the TD error δ, with |δ| as the priority."""
+
+    kappa: float = 1.0
+    outputs = 1
+
+    def distribution(self, raw: Array) -> Distribution:
+        return Distribution.uniform(raw)
+
+    def loss(self, prediction: Prediction, target: Distribution) -> Loss:
+        error = target.mean() - prediction.distribution.mean()
+        return Loss(huber_loss(error, self.kappa), priorities=jnp.abs(error))

@@ -1,0 +1,30 @@
+"""The command line: parses arguments, calls the library, and prints its errors as one line."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from distjax.cli import evaluate, recipes, train
+from distjax.cli.parsing import Parser
+from distjax.config.errors import DistjaxError
+
+# Each has SUMMARY, `add_arguments` and `run`, and imports JAX only once it runs.
+COMMANDS = {"train": train, "eval": evaluate, "recipes": recipes}
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Runs one command and exits."""
+    parser = Parser(prog="distjax", description="Distributional reinforcement learning in JAX.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        summary = command.SUMMARY
+        command.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    try:
+        parsed = parser.parse_args(arguments)
+        COMMANDS[parsed.command].run(parsed)
+    except (DistjaxError, OSError) as error:
+        print("distjax:", *str(error).split(), file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0)

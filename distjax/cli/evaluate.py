@@ -1,0 +1,49 @@
+"""`distjax eval`."""
+
+import argparse
+import json
+import statistics
+
+from distjax.cli.parsing import add_settings, given_settings
+from distjax.config.settings import LOAD_SETTINGS
+from distjax.config.values import parse
+
+SUMMARY = "Play whole episodes with a run's weights."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "distjax eval RUN [--episodes N] [--json] [--group.setting X]"
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--episodes", metavar="N", default="30", help="default: 30")
+    parser.add_argument("--seed", metavar="N", dest="episode_seed", default="0", help="default: 0")
+    parser.add_argument(
+        "--weights", metavar="X", default="final", help="final, best, or a snapshot's frames"
+    )
+    parser.add_argument(
+        "--allow-import", action="store_true", help="import the user's own code that RUN names"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_settings(parser, LOAD_SETTINGS)
+
+
+def run(parsed: argparse.Namespace) -> None:
+    episodes, seed = parse("eval.episodes", parsed.episodes), parse("seed", parsed.episode_seed)
+    from distjax.training.policy import load
+    from distjax.training.runtime import use_compilation_cache
+
+    use_compilation_cache()
+    policy = load(
+        parsed.run, given_settings(parsed), weights=parsed.weights, allow_import=parsed.allow_import
+    )
+    result, config = policy.evaluate(episodes, seed), policy.config
+    if parsed.json:
+        about = {"env": config.env, "protocol": config.environment.protocol}
+        about |= {"weights": parsed.weights, "frames": policy.frames, "mean": result.mean}
+        print(json.dumps(about | result._asdict()))
+        return
+    print(
+        f"{config.name} on {config.env}, {parsed.weights} weights ({policy.frames:,} frames): "
+        f"mean {result.mean:.2f}, standard deviation {statistics.pstdev(result.scores):.2f}, "
+        f"from {min(result.scores):g} to {max(result.scores):g} over {episodes} episodes "
+        f"({result.capped} met the cap, {result.seconds:.0f} s)"
+    )

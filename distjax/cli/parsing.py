@@ -1,0 +1,55 @@
+"""Settings as dotted flags."""
+
+import argparse
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from distjax.config.errors import ConfigError
+from distjax.config.values import SETTINGS, flag, flatten
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises its errors, and names the near matches of an unknown flag."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        # So that a value such as -1e3 is not taken for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message} (see {self.prog} --help)")
+
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        parsed, extra = self.parse_known_args(args, namespace)
+        if extra:
+            if extra[0].startswith("--"):
+                flatten({extra[0].partition("=")[0]: None})
+            self.error(f"{parsed.command} does not take {' '.join(extra)}")
+        return parsed
+
+
+def add_settings(parser: argparse.ArgumentParser, paths: Iterable[str] = SETTINGS) -> None:
+    """A flag for each setting, grouped as the settings are."""
+    groups: dict[str, Any] = {}
+    for path in paths:
+        field, title = SETTINGS[path], path.rpartition(".")[0] or "run"
+        if title not in groups:
+            groups[title] = parser.add_argument_group(title)
+        options: dict[str, Any] = {"metavar": "X"}
+        if get_origin(field.type) is Literal:
+            options = {"metavar": "|".join(get_args(field.type))}
+        elif bool in (field.type, *get_args(field.type)):
+            options = {"metavar": "true|false", "nargs": "?", "const": "true"}
+        groups[title].add_argument(
+            flag(path), dest=path, default=argparse.SUPPRESS, help=field.metadata["help"], **options
+        )
+        if "_" in path:
+            groups[title].add_argument(
+                f"--{path}", dest=path, default=argparse.SUPPRESS, help=argparse.SUPPRESS, **options
+            )
+
+
+def given_settings(parsed: argparse.Namespace) -> dict[str, str]:
+    """The settings that were typed, by path."""
+    return {path: value for path, value in vars(parsed).items() if path in SETTINGS}

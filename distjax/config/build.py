@@ -1,0 +1,65 @@
+"""From a recipe's name and a user's settings to a checked `Config`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from distjax.config.checks import check_effect, check_mix
+from distjax.config.errors import ConfigError, unknown
+from distjax.config.games import find_game
+from distjax.config.parts import is_own
+from distjax.config.recipes import OUTSIDE_ATARI, RECIPES
+from distjax.config.settings import Config
+from distjax.config.values import SETTINGS, flatten, get, parse, replace
+
+
+def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more: Any) -> Config:
+    """A recipe's configuration for an environment, with any settings changed.
+
+    Settings have the names of the flags, dotted or nested, and take values or text.
+
+    >>> config = configure("rainbow", {"replay.capacity": "100k"}, env="ALE/Pong-v5", frames="2M")
+    >>> config.replay.capacity, config.frames, config.env, config.environment.protocol
+    (100000, 2000000, 'Pong', 'sticky')
+    >>> configure("rainbow", env="CartPole-v1", head={"kind": "implicit"}).head.kind
+    'implicit'
+    """
+    name = recipe.strip().lower().replace("_", "-").replace("prioritised", "prioritized")
+    if name not in RECIPES:
+        raise unknown("recipe", recipe, RECIPES)
+    given = flatten(settings or {}) | flatten(more)
+    config = replace(Config(recipe=name), RECIPES[name].settings)
+    if find_game(parse("env", given.get("env", config.env))) is None:
+        config = replace(config, OUTSIDE_ATARI)
+    config = checked(replace(config, given))
+    if "environment.protocol" in given and config.environment.protocol != parse(
+        "environment.protocol", given["environment.protocol"]
+    ):
+        raise ConfigError(f"{given['env']} means sticky actions; write {config.env} for classic")
+    check_effect(config, given)
+    return config
+
+
+def checked(config: Config) -> Config:
+    """`config` with its game spelt one way, after every check that needs no environment."""
+    config = replace(config, {path: get(config, path) for path in SETTINGS})
+    if found := find_game(config.env):
+        game, sticky = found
+        protocol = "sticky" if sticky else config.environment.protocol
+        config = replace(config, {"env": game, "environment.protocol": protocol})
+    check_mix(config)
+    return config
+
+
+def with_head_sizes(config: Config) -> Config:
+    """Fills in the sizes of a built-in head that were left to their defaults."""
+    atari = find_game(config.env) is not None
+    sizes = {}
+    if config.head.kind == "categorical":
+        sizes = {"atoms": 51}
+    elif config.head.kind == "implicit":
+        samples, policy_samples = (64, 32) if atari else (8, 16)
+        sizes = {"samples": samples, "target_samples": samples, "policy_samples": policy_samples}
+    elif config.head.kind != "scalar" and not is_own(config.head.kind):
+        sizes = {"atoms": 200 if atari else 32}
+    missing = {name: size for name, size in sizes.items() if getattr(config.head, name) is None}
+    return replace(config, {"head": missing})

@@ -1,0 +1,85 @@
+"""Mixes of settings that have no meaning, refused by name."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from distjax.config.errors import ConfigError
+from distjax.config.games import find_game
+from distjax.config.parts import is_own
+from distjax.config.risk import parse_risk
+from distjax.config.settings import MAX_COUNT, Config
+from distjax.config.values import flag
+
+_IMPLICIT = (
+    "samples", "target_samples", "policy_samples", "embedding", "embedding_size", "activation",
+    "merge",
+)  # fmt: skip
+HEAD_SETTINGS = {
+    "scalar": ("kappa",),
+    "categorical": ("atoms", "v_min", "v_max"),
+    "quantile": ("atoms", "kappa"),
+    "non-crossing": ("atoms", "kappa"),
+    "implicit": ("kappa", *_IMPLICIT),
+}
+
+
+def head_settings(kind: Any) -> tuple[str, ...]:
+    """The settings that a head reads. The user's own reads none."""
+    return () if is_own(kind) else HEAD_SETTINGS[kind]
+
+
+def check_effect(config: Config, given: Iterable[str]) -> None:
+    """Refuses a setting that the user gave and that this agent would ignore."""
+    kind = "your own" if is_own(config.head.kind) else f"a {config.head.kind}"
+    read_by_head = ("kind", "loss", *head_settings(config.head.kind))
+    for path in given:
+        group, _, name = path.rpartition(".")
+        if group == "head" and name not in read_by_head:
+            raise ConfigError(f"{flag(path)} has no meaning for {kind} head")
+        if group == "optimizer" and name != "kind" and is_own(config.optimizer.kind):
+            raise ConfigError(f"{flag(path)} has no effect: your own optimiser is used as it is")
+
+
+def check_mix(config: Config) -> None:
+    """Refuses settings that contradict each other."""
+    network, head, policy, devices = config.network, config.head, config.policy, config.devices
+    risky = parse_risk(policy.risk)[0] != "neutral"
+    one_atom = head.kind == "scalar" or head.atoms == 1
+    refusals = {
+        "--policy.risk needs a distribution, and a scalar head has none": risky and one_atom,
+        "--policy.dltv needs a distribution, and a scalar head has none": policy.dltv and one_atom,
+        "--policy.dltv cannot go with --policy.risk on an implicit head, whose distorted τ "
+        "would change the variance": policy.dltv and risky and head.kind == "implicit",
+        "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not policy.dltv,
+        "--network.shared-bias has no meaning with --network.dueling, which subtracts it; "
+        "set one to false": network.shared_bias and network.dueling,
+        "a categorical head needs --head.atoms of 2 or more": (
+            head.kind == "categorical" and head.atoms == 1
+        ),
+        "--head.v-min must be below --head.v-max": (
+            head.v_min is not None and head.v_max is not None and head.v_min >= head.v_max
+        ),
+        "--environment.protocol sticky is for Atari games": (
+            config.environment.protocol == "sticky" and find_game(config.env) is None
+        ),
+        f"--environment.count must be a multiple of --devices.count ({devices.count})": (
+            config.environment.count % devices.count
+        ),
+        f"--replay.batch must be a multiple of --devices.count ({devices.count})": (
+            config.replay.batch % devices.count
+        ),
+        "--devices.count must be a multiple of --devices.hosts": devices.count % devices.hosts,
+        "--devices.rank must be below --devices.hosts": devices.rank >= devices.hosts,
+        "--devices.hosts above 1 and --devices.coordinator go together": (
+            (devices.hosts > 1) != (devices.coordinator is not None)
+        ),
+        "--devices.vmap puts whole runs on a device, so it cannot go with --devices.count": (
+            devices.vmap and devices.count > 1
+        ),
+        f"--seed plus --seeds must not pass {MAX_COUNT:,}": (
+            config.seed + config.seeds - 1 > MAX_COUNT
+        ),
+    }
+    for message, applies in refusals.items():
+        if applies:
+            raise ConfigError(message)

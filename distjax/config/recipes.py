@@ -1,0 +1,107 @@
+"""The recipes: each paper's agent as its differences from the defaults in `settings`."""
+
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]
+
+
+class Recipe(NamedTuple):
+    """A named agent."""
+
+    summary: str
+    settings: Settings
+
+
+_DQN: Settings = {
+    "optimizer.kind": "rmsprop",
+    "optimizer.eps": 0.01 / 32**2,
+    "policy.epsilon": 0.1,
+    "eval.epsilon": 0.05,
+}
+_DOUBLE = _DQN | {
+    "target.double": True,
+    "target.period": 30_000,
+    "network.shared_bias": True,
+    "policy.epsilon": 0.01,
+    "eval.epsilon": 0.01,
+}
+_PRIORITIES: Settings = {
+    "replay.priority": 0.6,
+    "optimizer.learning_rate": 2.5e-4 / 4,
+    "optimizer.eps": 0.01 / 32**2 / 16,
+}
+_DUELING = _DOUBLE | {
+    "network.dueling": True,
+    "network.shared_bias": False,
+    "network.torso_gradient": 2**-0.5,
+    "optimizer.learning_rate": 6.25e-5,
+    "optimizer.max_norm": 10,
+    "eval.epsilon": 0.001,
+}
+_NOISY: Settings = {"network.noise": "factorised", "policy.epsilon": 0, "eval.epsilon": 0}
+_C51: Settings = {"head.kind": "categorical", "optimizer.max_norm": 10}
+_RAINBOW = (_C51 | _NOISY) | {
+    "network.dueling": True,
+    "target.n": 3,
+    "target.double": True,
+    "target.period": 8_000,
+    "replay.priority": 0.5,
+    "replay.warmup": 20_000,
+    "optimizer.learning_rate": 6.25e-5,
+    "optimizer.eps": 1.5e-4,
+}
+_NO_NOISE: Settings = {
+    "network.noise": "none",
+    "policy.epsilon": 0.01,
+    "policy.epsilon_steps": 250_000 // 4,
+    "eval.epsilon": 0.001,
+}
+_QR: Settings = {"head.kind": "quantile", "optimizer.learning_rate": 5e-5, "optimizer.max_norm": 10}
+_NC_QR = _QR | {"head.kind": "non-crossing"}
+_DLTV: Settings = {"policy.dltv": 50, "policy.epsilon": 0}
+
+RECIPES = {
+    "dqn": Recipe("Q-learning with replay and a target network", _DQN),
+    "double-dqn": Recipe("DQN whose online network picks the target's action", _DOUBLE),
+    "prioritized-dqn": Recipe("Double DQN with proportional priorities", _DOUBLE | _PRIORITIES),
+    "dueling-dqn": Recipe("Double DQN with value and advantage streams", _DUELING),
+    "prioritized-dueling-dqn": Recipe("Dueling DQN with priorities", _DUELING | _PRIORITIES),
+    "noisy-dqn": Recipe("DQN that explores with noisy layers", _DQN | _NOISY),
+    "noisy-dueling-dqn": Recipe("Dueling DQN that explores with noisy layers", _DUELING | _NOISY),
+    "c51": Recipe("A categorical distribution on 51 fixed atoms", _C51),
+    "rainbow": Recipe("C51 with double, dueling, noise, priorities and 3 steps", _RAINBOW),
+    "rainbow-no-double": Recipe("Rainbow without double Q", _RAINBOW | {"target.double": False}),
+    "rainbow-no-priority": Recipe("Rainbow with uniform replay", _RAINBOW | {"replay.priority": 0}),
+    "rainbow-no-dueling": Recipe("Rainbow with one stream", _RAINBOW | {"network.dueling": False}),
+    "rainbow-no-multi-step": Recipe("Rainbow with 1-step returns", _RAINBOW | {"target.n": 1}),
+    "rainbow-no-distribution": Recipe("Rainbow on means", _RAINBOW | {"head.kind": "scalar"}),
+    "rainbow-no-noisy": Recipe("Rainbow with ε-greedy exploration", _RAINBOW | _NO_NOISE),
+    "qr-dqn": Recipe("Quantile regression on 200 quantiles, κ = 1", _QR),
+    "qr-dqn-0": Recipe("QR-DQN with the plain quantile loss, κ = 0", _QR | {"head.kappa": 0}),
+    "iqn": Recipe(
+        "Implicit quantile network", _QR | {"head.kind": "implicit", "optimizer.max_norm": None}
+    ),
+    "nc-qr-dqn": Recipe("QR-DQN whose quantiles cannot cross", _NC_QR),
+    "qr-dqn-dltv": Recipe("QR-DQN that explores by its upper variance", _QR | _DLTV),
+    "nc-qr-dqn-dltv": Recipe("NC-QR-DQN that explores by its upper variance", _NC_QR | _DLTV),
+}
+
+# Outside Atari a recipe keeps its parts and takes this size and schedule.
+OUTSIDE_ATARI: Settings = {
+    "frames": 150_000,
+    "environment.count": 8,
+    "environment.clip_rewards": False,
+    "network.hidden": 64,
+    "target.period": 500,
+    "optimizer.kind": "adam",
+    "optimizer.learning_rate": 2e-3,
+    "optimizer.eps": 1e-5,
+    "optimizer.max_norm": 10,
+    "optimizer.decay": 0.01,
+    "replay.capacity": 200_000,
+    "replay.warmup": 1_000,
+    "replay.batch": 64,
+    "policy.epsilon_steps": 20_000,
+    "eval.period": 25_000,
+    "eval.epsilon": 0,
+}

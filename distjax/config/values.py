@@ -1,0 +1,143 @@
+"""Settings by dotted path: reading them from text, checking their range, and replacing them."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from functools import reduce
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
+
+from distjax.config.errors import ConfigError, unknown
+from distjax.config.parts import BUILT_IN, is_own, part_name
+from distjax.config.settings import Config
+
+_NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) ?([kmbg]?)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
+    for field in dataclasses.fields(group):
+        if dataclasses.is_dataclass(field.type):
+            yield from _leaves(field.type, f"{field.name}.")
+        elif field.metadata:
+            yield prefix + field.name, field
+
+
+SETTINGS = dict(_leaves(Config))
+
+
+def flag(path: str) -> str:
+    """`head.v_min` as it is typed: `--head.v-min`."""
+    return "--" + path.replace("_", "-")
+
+
+def get(config: Config, path: str) -> Any:
+    """The setting at a dotted path."""
+    return reduce(getattr, path.split("."), config)
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested, dotted and hyphenated keys, all as dotted paths. Refuses what is not a setting."""
+    flat = {}
+    for key, value in settings.items():
+        path = prefix + key.strip().lstrip("-").replace("-", "_").lower()
+        if isinstance(value, Mapping) and path not in SETTINGS:
+            flat.update(flatten(value, f"{path}."))
+        elif path in SETTINGS:
+            flat[path] = value
+        else:
+            in_a_group = [name for name in SETTINGS if name.endswith("." + path.split(".")[-1])]
+            if in_a_group:
+                raise ConfigError(
+                    f"unknown setting {prefix + key!r}; did you mean {' or '.join(in_a_group)}?"
+                )
+            raise unknown("setting", prefix + key, SETTINGS)
+    return flat
+
+
+def replace(config: Config, settings: Mapping[str, Any]) -> Config:
+    """`config` with other settings, each given as a value or as text."""
+    for path, given in flatten(settings).items():
+        value = parse(path, given)
+        group, _, name = path.rpartition(".")
+        if group:
+            name, value = group, dataclasses.replace(getattr(config, group), **{name: value})
+        config = dataclasses.replace(config, **{name: value})
+    return config
+
+
+def to_json(config: Config) -> dict[str, Any]:
+    """Every setting, nested by group, with the user's own parts by name."""
+    nested: dict[str, Any] = {"recipe": config.recipe}
+    for path in SETTINGS:
+        group, _, name = path.rpartition(".")
+        value = part_name(get(config, path)) if path in BUILT_IN else get(config, path)
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    return nested
+
+
+def from_json(nested: Mapping[str, Any]) -> Config:
+    """The inverse of `to_json`. Imports nothing."""
+    settings = dict(nested)
+    return replace(Config(recipe=settings.pop("recipe")), settings)
+
+
+def parse(path: str, given: Any) -> Any:
+    """The value of the setting at `path`, of the right type and within its range."""
+    kind = SETTINGS[path].type
+    if path in BUILT_IN:
+        return _part(path, given)
+    if get_origin(kind) is Literal:
+        return _choice(path, given, get_args(kind))
+    if get_origin(kind) is tuple:
+        items = re.findall(r"[^\s,]+", given) if isinstance(given, str) else given
+        items = items if hasattr(items, "__iter__") else [items]
+        return tuple(sorted({_number(path, item, int) for item in items}))
+    if NoneType in get_args(kind):
+        if given is None or str(given).lower() == "none":
+            return None
+        kind = get_args(kind)[0]
+    if kind is bool:
+        if str(given).lower() not in _TRUTHS:
+            raise ConfigError(f"{flag(path)} takes true or false, not {given!r}")
+        return _TRUTHS[str(given).lower()]
+    if kind is str:
+        if given is None or not str(given).strip():
+            raise ConfigError(f"{flag(path)} cannot be empty")
+        return str(given)
+    return _number(path, given, kind)
+
+
+def _choice(path: str, given: Any, choices: tuple[str, ...]) -> str:
+    choice = str(given).strip().lower().replace("_", "-").replace("ized", "ised")
+    if choice not in choices:
+        raise unknown(flag(path), str(given), choices)
+    return choice
+
+
+def _part(path: str, given: Any) -> Any:
+    if is_own(given):
+        return given
+    if not BUILT_IN[path] and str(given).lower() == "none":
+        return None
+    return _choice(path, given, (*BUILT_IN[path], "module:object"))
+
+
+def _number(path: str, given: Any, kind: Any) -> int | float:
+    text = str(given).strip().lower().replace("_", "")
+    match = _NUMBER.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    number = None
+    if match:
+        with contextlib.suppress(ArithmeticError):
+            number = Decimal(match[1]) * _SUFFIXES[match[2]]
+    if number is None or (kind is int and number != number.to_integral_value()):
+        wanted = "a whole number, such as 500, 50k or 2M" if kind is int else "a number"
+        raise ConfigError(f"{flag(path)} takes {wanted}, not {given!r}")
+    low, high = SETTINGS[path].metadata["low"], SETTINGS[path].metadata["high"]
+    if not low <= float(number) <= high:
+        raise ConfigError(f"{flag(path)} must be from {low:,} to {high:,}, not {given}")
+    return kind(number)

@@ -1,0 +1,82 @@
+"""Dense, noisy and convolutional layers. They compute in the precision of their input."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from distjax.ops.convolution import convolve
+from distjax.ops.noise import Noise, NoisyWeights, add_bias, linear, noisy_linear
+
+
+def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:
+    """Initialises uniformly in ±`limit`."""
+    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -limit, limit)
+
+
+class Dense(nn.Module):
+    """`w x + b`, with `w` stored as `[outputs, inputs]`."""
+
+    features: int
+    biases: int | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        init = uniform(x.shape[-1] ** -0.5)
+        weight = self.param("weight", init, (self.features, x.shape[-1]))
+        bias = self.param("bias", init, (self.biases or self.features,))
+        return add_bias(linear(x, weight), bias)
+
+
+class NoisyDense(nn.Module):
+    """A dense layer with learnt noise. See `noisy_linear` for the noise argument.
+
+    Attributes:
+        features: Outputs.
+        kind: Which of the paper's two initialisations to use.
+        sigma: σ₀ of the factorised one.
+        biases: How many there are, if fewer than the outputs: they then repeat.
+    """
+
+    features: int
+    kind: Literal["factorised", "independent"] = "factorised"
+    sigma: float = 0.5
+    biases: int | None = None
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "*batch inputs"], noise: Noise | None = None
+    ) -> Float[Array, "*batch outputs"]:
+        inputs = x.shape[-1]
+        limit, sigma = {
+            "factorised": (inputs**-0.5, self.sigma * inputs**-0.5),
+            "independent": ((3 / inputs) ** 0.5, 0.017),
+        }[self.kind]
+        spread = nn.initializers.constant(sigma, jnp.float32)
+        matrix, vector = (self.features, inputs), (self.biases or self.features,)
+        weights = NoisyWeights(
+            self.param("weight", uniform(limit), matrix),
+            self.param("bias", uniform(limit), vector),
+            self.param("weight_sigma", spread, matrix),
+            self.param("bias_sigma", spread, vector),
+        )
+        return noisy_linear(x, weights, noise)
+
+
+class Conv(nn.Module):
+    """An unpadded square convolution."""
+
+    features: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch _ _ features"]:
+        window = (min(self.size, x.shape[1]), min(self.size, x.shape[2]), x.shape[3])
+        init = uniform((window[0] * window[1] * window[2]) ** -0.5)
+        kernel = self.param("kernel", init, (*window, self.features))
+        bias = self.param("bias", init, (self.features,))
+        return add_bias(convolve(x, kernel.astype(x.dtype), self.stride), bias)

@@ -1,0 +1,110 @@
+"""The network of every agent: torso, optional τ embedding, and one or two streams."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from distjax.config import settings
+from distjax.config.spec import Spec
+from distjax.networks.layers import Dense, NoisyDense
+from distjax.networks.torsos import encode
+from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, independent_noise, signed_root
+
+Params = Any
+LayerNoise = Mapping[str, Noise]
+
+
+class Network(nn.Module):
+    """Raw outputs for each action, which a head turns into a distribution.
+
+    Attributes:
+        torso: Maps encoded observations to features of any shape.
+        outputs: For each action, and for each τ if there is an embedding.
+        embedding: Maps features `[B, F]` and τ `[B, N]` to `[B, N, F′]`.
+    """
+
+    spec: Spec
+    settings: settings.Network
+    torso: nn.Module
+    outputs: int
+    embedding: nn.Module | None = None
+
+    def __call__(
+        self, observations: Array, taus: Array | None = None, noise: LayerNoise | None = None
+    ) -> Float[Array, "batch actions outputs"]:
+        return self.streams(self.features(observations), taus, noise)
+
+    def features(self, observations: Array) -> Float[Array, "batch features"]:
+        """ψ(s)."""
+        x = self.torso(encode(observations, self.spec, self.settings.precision))
+        x = x.reshape(len(x), -1).astype(self.settings.precision)
+        if self.settings.torso_gradient == 1:
+            return x
+        frozen = jax.lax.stop_gradient(x)
+        return frozen + self.settings.torso_gradient * (x - frozen)
+
+    @nn.compact
+    def streams(
+        self, features: Array, taus: Array | None = None, noise: LayerNoise | None = None
+    ) -> Float[Array, "batch actions outputs"]:
+        """A(s, a), or V(s) + A(s, a) - mean A(s, ·) when dueling."""
+        x = features if self.embedding is None else self.embedding(features, taus)
+        raw = self._stream("action", x, self.spec.num_actions, noise)
+        if self.settings.dueling:
+            raw = self._stream("value", x, 1, noise) + raw - raw.mean(axis=-2, keepdims=True)
+        if self.embedding is not None:
+            raw = raw.swapaxes(1, 2).reshape(len(raw), self.spec.num_actions, -1)
+        return raw
+
+    @nn.nowrap
+    def _stream(self, name: str, x: Array, actions: int, noise: LayerNoise | None) -> Array:
+        hidden = nn.relu(self._dense(f"{name}_hidden", x, self.settings.hidden, noise))
+        biases = self.outputs if self.settings.shared_bias else None
+        raw = self._dense(f"{name}_output", hidden, actions * self.outputs, noise, biases)
+        return raw.astype(jnp.float32).reshape(*x.shape[:-1], actions, self.outputs)
+
+    @nn.nowrap
+    def _dense(
+        self, name: str, x: Array, size: int, noise: LayerNoise | None, biases: int | None = None
+    ) -> Array:
+        if self.settings.noise == "none":
+            return Dense(size, biases, name=name)(x)
+        layer = NoisyDense(size, self.settings.noise, self.settings.sigma, biases, name=name)
+        return layer(x, None if noise is None else noise[name])
+
+    @nn.nowrap
+    def draw_noise(self, params: Params, key: Array, batch: tuple[int, ...] = ()) -> LayerNoise:
+        """Noise for every noisy layer: one draw, or one for each example of `batch`."""
+        shapes = {name: sigma.shape for name, sigma in weight_sigmas(params).items()}
+        if not shapes:
+            return {}
+        factorised = self.settings.noise == "factorised"
+        outputs_independent = batch and self.embedding is None and not self.settings.shared_bias
+        if not factorised and not outputs_independent:
+            keys = dict(zip(shapes, jax.random.split(key, len(shapes)), strict=True))
+            return {
+                name: independent_noise(keys[name], inputs, outputs, batch)
+                for name, (outputs, inputs) in shapes.items()
+            }
+        # One call of the generator for all layers: small networks spend more time there than here.
+        sizes = [size for outputs, inputs in shapes.values() for size in (inputs, outputs)]
+        normals = jax.random.normal(key, (*batch, sum(sizes)))
+        pieces = jnp.split(signed_root(normals) if factorised else normals, np.cumsum(sizes), -1)
+        return {
+            name: FactorisedNoise(inputs, outputs) if factorised else OutputNoise(outputs)
+            for name, inputs, outputs in zip(shapes, pieces[::2], pieces[1::2], strict=False)
+        }
+
+
+def weight_sigmas(params: Params) -> dict[str, Array]:
+    """σ of the weights of each noisy layer, by its name."""
+    return {
+        name: params[name]["weight_sigma"]
+        for name in sorted(params)
+        if "weight_sigma" in params[name] and name != "torso"
+    }

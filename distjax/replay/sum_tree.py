@@ -1,0 +1,50 @@
+"""Sampling in proportion to mass, in a time that does not grow with the number of slots."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+BRANCHES = 32
+
+# Leaves first. Each level is `[nodes, BRANCHES]`, and the last has one node.
+SumTree = tuple[Float[Array, "_ branches"], ...]
+
+
+def empty_tree(slots: int) -> SumTree:
+    """A tree with no mass."""
+    nodes = -(-slots // BRANCHES)
+    level = jnp.zeros((nodes, BRANCHES), jnp.float32)
+    return (level,) if nodes == 1 else (level, *empty_tree(nodes))
+
+
+def total(tree: SumTree) -> Float[Array, ""]:
+    """The mass of all slots."""
+    return tree[-1].sum()
+
+
+def assign(tree: SumTree, slots: Int[Array, " n"], masses: Float[Array, " n"]) -> SumTree:
+    """Sets masses. The sums above them are taken anew, so they cannot drift."""
+    place = slots // BRANCHES, slots % BRANCHES
+    # A repeated slot takes its largest mass, whatever order the device writes in.
+    levels = [tree[0].at[place].set(0).at[place].max(masses)]
+    for level in tree[1:]:
+        sums = levels[-1][place[0]].sum(axis=-1)
+        place = place[0] // BRANCHES, place[0] % BRANCHES
+        levels.append(level.at[place].set(sums))
+    return tuple(levels)
+
+
+def find(
+    tree: SumTree, fractions: Float[Array, " n"]
+) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
+    """The slots at these fractions of the total mass, and their masses."""
+    remaining = fractions * total(tree)
+    slots = jnp.zeros(fractions.shape, jnp.int32)
+    branches = jnp.arange(BRANCHES)[None]
+    for level in reversed(tree):
+        masses = level[slots]
+        starts = jnp.cumsum(jnp.pad(masses[:, :-1], ((0, 0), (1, 0))), axis=-1)
+        # The last branch that has mass and starts in time: rounding cannot reach an empty one.
+        branch = jnp.where((masses > 0) & (starts <= remaining[:, None]), branches, 0).max(axis=-1)
+        remaining -= jnp.take_along_axis(starts, branch[:, None], axis=-1)[:, 0]
+        slots = slots * BRANCHES + branch
+    return slots, tree[0].reshape(-1)[slots]

@@ -1,0 +1,126 @@
+"""Folders that appear whole or not at all, and show it when they are damaged later."""
+
+import contextlib
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MANIFEST = "manifest.json"
+UNFINISHED = ".unfinished"
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Replaces a file in one step."""
+    draft = path.with_name(path.name + UNFINISHED)
+    draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    sync(draft)
+    draft.replace(path)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's entries, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A folder with a manifest: some facts, and a checksum of each file."""
+
+    path: Path
+    facts: dict[str, Any]
+    checksums: dict[str, int]
+
+    def is_whole(self, part: str = "") -> bool:
+        """Whether the files of one part, or all of them, are as they were written."""
+        files = {name: crc for name, crc in self.checksums.items() if name.startswith(part)}
+        try:
+            return bool(files) and all(_checksum(self.path / n) == c for n, c in files.items())
+        except FileNotFoundError:
+            return False
+
+    def has(self, part: str) -> bool:
+        """Whether the manifest lists this part."""
+        return any(name.startswith(part) for name in self.checksums)
+
+    def drop(self, part: str) -> None:
+        """Deletes a part, after taking it out of the manifest."""
+        kept = {name: crc for name, crc in self.checksums.items() if not name.startswith(part)}
+        _write_manifest(self.path, self.facts, kept)
+        shutil.rmtree(self.path / part, ignore_errors=True)
+
+
+def numbered(parent: Path) -> list[Path]:
+    """The finished archives' folders in `parent`, readable or not, oldest first."""
+    folders = [path for path in parent.glob("*") if path.name.isdecimal()]
+    return sorted(folders, key=lambda path: int(path.name))
+
+
+def archives(parent: Path) -> list[Archive]:
+    """Those whose manifest is sound, oldest first."""
+    found = []
+    for path in numbered(parent):
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            manifest = json.loads((path / MANIFEST).read_bytes())
+            content = manifest["facts"], manifest["checksums"]
+            if manifest["checksum"] == _content_checksum(*content):
+                found.append(Archive(path, *content))
+    return found
+
+
+def draft_of(path: Path) -> Path:
+    """Where an archive is written before `seal` gives it its name."""
+    return path.with_name(path.name + UNFINISHED)
+
+
+def seal(path: Path, facts: dict[str, Any]) -> None:
+    """Turns the draft of `path` into an archive."""
+    draft = draft_of(path)
+    entries = sorted(draft.rglob("*"))
+    checksums = {p.relative_to(draft).as_posix(): _checksum(p) for p in entries if p.is_file()}
+    _write_manifest(draft, facts, checksums)
+    for entry in (*entries, draft):
+        sync(entry)
+    draft.rename(path)
+    sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    """Deletes an archive; a kill half-way leaves only a draft."""
+    shutil.rmtree(path.rename(draft_of(path)))
+
+
+def remove_drafts(parent: Path) -> None:
+    """Deletes what an interrupted save left."""
+    for draft in parent.glob("*" + UNFINISHED):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write_manifest(folder: Path, facts: dict[str, Any], checksums: dict[str, int]) -> None:
+    checksum = _content_checksum(facts, checksums)
+    write_json(folder / MANIFEST, {"facts": facts, "checksums": checksums, "checksum": checksum})
+
+
+def _content_checksum(*content: Any) -> int:
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+
+
+def _checksum(path: Path) -> int:
+    crc = 0
+    for block in _blocks(path):
+        crc = zlib.crc32(block, crc)
+    return crc
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            yield block

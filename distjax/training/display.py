@@ -1,0 +1,68 @@
+"""What a person sees of a run: a progress bar on a terminal, and plain lines elsewhere."""
+
+import datetime
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+PLAIN_LINE_SECONDS = 9.0
+
+
+def count(number: float) -> str:
+    """1500000 as `1.5M`."""
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.0f}"
+
+
+class Display:
+    """One bar for each label."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+        )
+        self._live = self._console.is_terminal and not quiet
+        self._tasks: dict[str, TaskID] = {}
+        self._last_line: dict[str, float] = {}
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._bars.stop()
+
+    def say(self, line: str) -> None:
+        """Prints a line that stays."""
+        self._console.print(line, soft_wrap=True)
+
+    def progress(
+        self, label: str, frames: int, total: int, rate: float, score: float | None
+    ) -> None:
+        """Shows how far a run is, its recent score, its frames/s and the time left."""
+        left = datetime.timedelta(seconds=round(max(total - frames, 0) / rate)) if rate else "?"
+        shown_score = "-" if score is None else f"{score:.1f}"
+        status = (
+            f"{count(frames)}/{count(total)} frames  score {shown_score}  "
+            f"{rate:,.0f} frames/s  {left} left"
+        )
+        if self._live:
+            if label not in self._tasks:
+                self._tasks[label] = self._bars.add_task(label, total=total, status=status)
+            self._bars.update(self._tasks[label], completed=frames, status=status, refresh=True)
+        elif time.monotonic() - self._last_line.get(label, -PLAIN_LINE_SECONDS) >= (
+            PLAIN_LINE_SECONDS
+        ):
+            self._last_line[label] = time.monotonic()
+            self.say(f"{label}  {status}")

@@ -1,0 +1,105 @@
+"""The loop's step, compiled for a placement, and the state that it donates from call to call."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from distjax.agents.build import make_agent
+from distjax.config.settings import Config
+from distjax.config.spec import Spec
+from distjax.networks.network import Params, weight_sigmas
+from distjax.replay.buffer import Arrival
+from distjax.training.placement import OneDevice
+from distjax.training.step import LoopState, LoopStep, Tally
+
+
+class Engine:
+    """Building one traces the whole step, so bad parts fail at once, and allocates nothing."""
+
+    state: LoopState
+    tally: Tally
+
+    def __init__(self, config: Config, spec: Spec, placement: OneDevice) -> None:
+        self.config, self.spec, self.placement = config, spec, placement
+        self.step = step = LoopStep(make_agent(config, spec), placement.replay(config, spec))
+        self.shapes: LoopState = jax.eval_shape(step.init, np.uint32(0))
+        _, _, tally = jax.eval_shape(
+            step.update, self.shapes.train, self.shapes.replay, self.shapes.keys.learn
+        )
+        whole, replay = placement.whole, placement.replay_layout
+        self.layout = LoopState(whole, replay, whole)
+        priorities = getattr(replay, "priorities", replay)
+
+        self._init = self._compile(step.init, self.layout)
+        self._empty_tally = self._compile(lambda _: jax.tree.map(jnp.zeros_like, tally), whole)
+        self._act = self._compile(step.act, (replay, placement.by_env), donate=True)
+        self._learn = self._compile(
+            step.learn, (whole, priorities, whole), donate=True, in_axes=(0, 0, 0, None)
+        )
+        self._sync = self._compile(step.agent.sync_target, whole, donate=True)
+        self._mean_sigmas = self._compile(_mean_sigmas, whole)
+        self._count = functools.cache(lambda count: jax.device_put(np.int32(count), whole))
+
+    def start(self, seeds: Sequence[int]) -> None:
+        """Allocates the state of a fresh run for each seed."""
+        self.members = len(seeds)
+        self.state = self._init(self.placement.seeds(seeds))
+        self.tally = self._empty_tally(self.state.keys)
+
+    def act(self, arrival: Arrival) -> np.ndarray:
+        """Writes a step and waits for the next actions."""
+        train, replay, keys = self.state
+        arrival = Arrival(*map(self.placement.upload, arrival))  # type: ignore[arg-type]
+        replay, actions = self._act(replay, train.params, keys.act, arrival)
+        self.state = LoopState(train, replay, keys)
+        return self.placement.download(actions)
+
+    def learn(self, count: int) -> None:
+        """Starts `count` updates, and does not wait for them."""
+        train, replay, keys = self.state
+        train, priorities, self.tally = self._learn(
+            (train, replay.priorities, self.tally),
+            replay._replace(priorities=None),  # type: ignore[arg-type]
+            keys.learn,
+            self._count(count),
+        )
+        self.state = LoopState(train, replay._replace(priorities=priorities), keys)
+
+    def sync_target(self) -> None:
+        """Copies the online weights to the target network."""
+        self.state = self.state._replace(train=self._sync(self.state.train))
+
+    def wait(self) -> None:
+        """Returns when the device has nothing left to do."""
+        jax.block_until_ready(self.state)
+
+    def take_metrics(self) -> list[dict[str, float | None]]:
+        """Each run's means since the last call (None without updates), and its dropped updates."""
+        tally, sigmas = jax.device_get((self.tally, self._mean_sigmas(self.state.train.params)))
+        self.tally = self._empty_tally(self.state.keys)
+        rows = []
+        for index in map(self.placement.index, range(self.members)):
+            kept = int(tally.kept[index])
+            row = {name: float(x[index]) / kept if kept else None for name, x in tally.sums.items()}
+            row |= {f"sigma/{layer}": float(x[index]) for layer, x in sigmas.items()}
+            rows.append(row | {"dropped": int(tally.dropped[index])})
+        return rows
+
+    def weights(self, member: int) -> Params:
+        """A copy on the host: a view would stop the next update from working in place."""
+        index = self.placement.index(member)
+        return jax.tree.map(lambda x: np.array(np.asarray(x)[index]), self.state.train.params)
+
+    def _compile(
+        self, function: Callable[..., Any], layout: Any, donate: bool = False, in_axes: Any = 0
+    ) -> Any:
+        lifted = self.placement.lift(function, in_axes)
+        return jax.jit(lifted, out_shardings=layout, donate_argnums=0 if donate else ())
+
+
+def _mean_sigmas(params: Params) -> dict[str, jax.Array]:
+    return {layer: jnp.abs(sigma).mean() for layer, sigma in weight_sigmas(params).items()}

@@ -1,0 +1,76 @@
+"""What ends a run from outside: a signal, or a lack of progress."""
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import Any, Self
+
+from distjax.config.errors import RunError
+
+STALLED_EXIT_CODE = 3
+_STDERR = 2
+
+
+class Interrupted(RunError):
+    """A signal stopped the run, which was saved first."""
+
+    def __init__(self, message: str, signal_number: int = signal.SIGINT) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
+class Guard:
+    """Notes SIGTERM and Ctrl-C for the loop to act on, and ends a process whose `beat` stops."""
+
+    def __init__(self, stall_seconds: float) -> None:
+        self.signal = 0
+        self._stall_seconds = stall_seconds
+        self._quiet_seconds: dict[int, int] = {}
+        self._done = threading.Event()
+        self._handlers: dict[signal.Signals, Any] = {}
+        self._watchdog = threading.Thread(target=self._watch, daemon=True)
+
+    def beat(self) -> None:
+        """Says that this thread's work has moved on."""
+        self._quiet_seconds[threading.get_ident()] = 0
+
+    def rest(self) -> None:
+        """Says that this thread has no more work to be watched."""
+        self._quiet_seconds.pop(threading.get_ident(), None)
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                self._handlers[number] = signal.signal(number, self._note)
+        self._watchdog.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._done.set()
+        self._watchdog.join()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = number
+
+    def _watch(self) -> None:
+        # Ticks are counted, not the time: a laptop that slept has not stalled.
+        while not self._done.wait(1):
+            for thread, quiet in list(self._quiet_seconds.items()):
+                if quiet >= self._stall_seconds:
+                    print(
+                        f"distjax: no progress for {quiet} s, so giving up; the same command "
+                        "resumes from the last checkpoint. It was stuck here:",
+                        file=sys.stderr,
+                        flush=True,
+                    )
+                    faulthandler.dump_traceback(_STDERR)
+                    os._exit(STALLED_EXIT_CODE)
+                if thread in self._quiet_seconds:
+                    self._quiet_seconds[thread] += 1

@@ -1,0 +1,101 @@
+"""Where the loop's step runs: one run on a device, several seeds on one, or one run on several."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
+
+from distjax.config.settings import Config
+from distjax.config.spec import Spec
+from distjax.replay import sharded
+from distjax.replay.buffer import Replay
+
+
+class OneDevice:
+    """One run on one device. The others change only what they must."""
+
+    def __init__(self, device: Any) -> None:
+        self.devices = [device]
+        self.whole: Any = SingleDeviceSharding(device)
+        self.by_env: Any = self.whole
+        self.replay_layout: Any = self.whole
+        self.frames_layout: Any = self.whole
+
+    def replay(self, config: Config, spec: Spec) -> Replay:
+        """The replay of one run."""
+        return Replay(*_replay_settings(config, spec))
+
+    def lift(self, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+        """A function of one run as a function of all that are placed here."""
+        return function
+
+    def index(self, member: int) -> tuple[int, ...]:
+        """Picks one run out of an array of the state."""
+        return ()
+
+    def upload(self, array: np.ndarray) -> Any:
+        """This process's `[envs, ...]` array as the lifted step takes it."""
+        return array
+
+    def download(self, actions: jax.Array) -> np.ndarray:
+        """The actions of this process's environments."""
+        return np.asarray(actions)
+
+    def seeds(self, seeds: Sequence[int]) -> np.ndarray:
+        """The argument of the lifted `init`."""
+        return np.asarray(seeds[0], np.uint32)
+
+
+class ManySeeds(OneDevice):
+    """Independent runs, vmapped on one device."""
+
+    def __init__(self, device: Any, count: int) -> None:
+        super().__init__(device)
+        self.count = count
+
+    def lift(self, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+        return jax.vmap(function, in_axes)
+
+    def index(self, member: int) -> tuple[int, ...]:
+        return (member,)
+
+    def upload(self, array: np.ndarray) -> Any:
+        return array.reshape(self.count, -1, *array.shape[1:])
+
+    def download(self, actions: jax.Array) -> np.ndarray:
+        return np.asarray(actions).reshape(-1)
+
+    def seeds(self, seeds: Sequence[int]) -> np.ndarray:
+        return np.asarray(seeds, np.uint32)
+
+
+class ManyDevices(OneDevice):
+    """One run whose environments, replay and batch are split, on one host or several.
+
+    The update stays one program over the whole batch, and the compiler averages the gradients.
+    """
+
+    def __init__(self, devices: Sequence[Any]) -> None:
+        self.mesh = Mesh(np.array(devices), (sharded.AXIS,), axis_types=(AxisType.Auto,))
+        self.devices = list(self.mesh.local_devices)
+        self.whole = NamedSharding(self.mesh, sharded.WHOLE)
+        self.by_env = NamedSharding(self.mesh, sharded.SPLIT)
+        self.frames_layout = NamedSharding(self.mesh, sharded.BY_ENV)
+        self.replay_layout = jax.tree.map(lambda x: NamedSharding(self.mesh, x), sharded.STATE)
+
+    def replay(self, config: Config, spec: Spec) -> Replay:
+        return sharded.ShardedReplay(*_replay_settings(config, spec), mesh=self.mesh)
+
+    def upload(self, array: np.ndarray) -> Any:
+        return jax.make_array_from_process_local_data(self.by_env, array)
+
+    def download(self, actions: jax.Array) -> np.ndarray:
+        shards = sorted(actions.addressable_shards, key=lambda shard: shard.index[0].start)
+        return np.concatenate([np.asarray(shard.data) for shard in shards])
+
+
+def _replay_settings(config: Config, spec: Spec) -> tuple[Spec, int, int, int, float, float]:
+    replay, target = config.replay, config.target
+    return spec, replay.capacity, config.environment.count, target.n, target.gamma, replay.priority
