@@ -7,14 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-Values: TypeAlias = Array | np.ndarray | np.generic | Sequence[Any] | float | int
-"""Whatever `jnp.asarray` takes. Annotations read `Float[Array, shape] | Plain` instead."""
-
 Plain: TypeAlias = np.ndarray | np.generic | Sequence[Any] | float | int
 """Numbers that are not yet a JAX array: NumPy values, nested lists and Python scalars."""
 
 
-def as_floats(*values: Values) -> list[Array]:
+def as_floats(*values: Array | Plain) -> list[Array]:
     """The values as arrays of one floating type, float32 at least.
 
     Half precision is widened because sums over hundreds of atoms need the digits.
@@ -24,6 +21,14 @@ def as_floats(*values: Values) -> list[Array]:
     narrow = any(jnp.issubdtype(a.dtype, jnp.floating) and not a.weak_type for a in arrays)
     dtype = jnp.float32 if narrow and not wide else float
     return [array.astype(dtype) for array in arrays]
+
+
+def as_indices(name: str, values: Array | Plain) -> Array:
+    """The values as an integer array; a ValueError with the argument's name if they are not."""
+    indices = jnp.asarray(values)
+    if not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise ValueError(f"{name} must have an integer type; got {indices.dtype}")
+    return indices
 
 
 def check_shapes(**arguments: tuple[Array, str]) -> None:

@@ -1,7 +1,10 @@
 """Distributions on a fixed support: the projection and the losses of C51 and Rainbow."""
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, check_shapes
@@ -23,26 +26,91 @@ def categorical_projection(
     >>> categorical_projection([0.25, 5.0], [0.5, 0.5], [0, 1, 2]).tolist()
     [0.375, 0.125, 0.5]
     """
+    _check_increasing(support)
     atoms, probs, support = as_floats(atoms, probs, support)
     check_shapes(atoms=(atoms, "...? M"), probs=(probs, "... M"), support=(support, "N"))
+    return _project(atoms, probs, support)
+
+
+@jax.jit  # or a call outside `jit` would compile the branches anew each time
+def _project(atoms: Array, probs: Array, support: Array) -> Array:
     # Unlike `clip`, this gives an atom on an end the same one-sided gradient as on any grid point.
     atoms = jnp.where(atoms < support[0], support[0], atoms)
     atoms = jnp.where(atoms >= support[-1], support[-1], atoms)
-    return _project_dense(jnp.broadcast_to(atoms, probs.shape), probs, support)
+    atoms = jnp.broadcast_to(atoms, probs.shape)
+    return jax.lax.platform_dependent(atoms, probs, support, cpu=_scattered, default=_dense)
 
 
-def _project_dense(atoms: Array, probs: Array, support: Array) -> Array:
-    """Weigh every atom by the triangle that stands on every grid point."""
-    pad = 1 + jnp.abs(support)  # any width will do beyond the ends: no atom lies there
-    left = jnp.concatenate([support[:1] - pad[:1], support[:-1]])
-    right = jnp.concatenate([support[1:], support[-1:] + pad[-1:]])
-    left, peak, right = (jnp.expand_dims(x, range(atoms.ndim)) for x in (left, support, right))
-    atoms = atoms[..., None]
-    share = jnp.where(
-        atoms < peak, (atoms - left) / (peak - left), (right - atoms) / (right - peak)
+def _check_increasing(support: Array | Plain) -> None:
+    try:
+        points = np.asarray(support, float)
+    except jax.errors.TracerArrayConversionError:
+        return  # a traced support has no values to look at
+    if points.ndim == 1 and not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
+        raise ValueError(f"support must be finite and increase strictly; got {points}")
+
+
+def _neighbours(support: Array) -> tuple[Array, Array]:
+    """The points before and after each. Any will do beyond the ends, since no atom lies there."""
+    beyond = 1 + jnp.abs(support)
+    return (
+        jnp.concatenate([(support - beyond)[:1], support[:-1]]),
+        jnp.concatenate([support[1:], (support + beyond)[-1:]]),
     )
-    share = jnp.where((atoms < left) | (atoms >= right), 0, share)
+
+
+def _dense(atoms: Array, probs: Array, support: Array) -> Array:
+    """Weigh every atom by the triangle that stands on every grid point."""
+    peak = jnp.expand_dims(support, range(atoms.ndim))
+    left, right = (x.reshape(peak.shape) for x in _neighbours(support))
+    atoms = atoms[..., None]
+    rising, falling = (atoms - left) / (peak - left), (right - atoms) / (right - peak)
+    share = jnp.where(
+        (atoms < left) | (atoms >= right), 0, jnp.where(atoms < peak, rising, falling)
+    )
     return jnp.sum(share * probs[..., None], axis=-2)
+
+
+def _scattered(atoms: Array, probs: Array, support: Array) -> Array:
+    """The same with M additions in place of M·N, which pays on a CPU."""
+    n = len(support)
+    lower = _lower_neighbour(atoms, support)
+    gaps = _neighbours(support)[1] - support
+    upper_mass = probs * ((atoms - _lookup(support, lower)) / _lookup(gaps, lower))
+    # A scatter costs by the element, so both neighbours' shares travel as one complex number.
+    shares = jax.lax.complex(probs - upper_mass, upper_mass)
+    rows = math.prod(atoms.shape[:-1])
+    slots = lower + n * jnp.arange(rows).reshape(*atoms.shape[:-1], 1)
+    sums = jnp.zeros(rows * n, shares.dtype)
+    sums = sums.at[slots.ravel()].add(shares.ravel(), wrap_negative_indices=False)
+    sums = sums.reshape(*atoms.shape[:-1], n)
+    return sums.real + jnp.pad(sums.imag[..., :-1], [(0, 0)] * (atoms.ndim - 1) + [(1, 0)])
+
+
+def _lower_neighbour(atoms: Array, support: Array) -> Array:
+    """The index of the last point at or below each atom: by division if the grid is near even."""
+    last = len(support) - 1
+
+    def position(x: Array) -> Array:
+        return (x - support[0]) * (last / (support[-1] - support[0]))
+
+    def divide() -> Array:
+        nearest = jnp.clip((position(atoms) + 0.5).astype(jnp.int32), 0, last)
+        return nearest - (atoms < _lookup(support, nearest))
+
+    def bisect() -> Array:
+        lower = jnp.zeros(atoms.shape, jnp.int32)
+        for bit in reversed(range(last.bit_length())):
+            candidate = jnp.minimum(lower + 2**bit, last)
+            lower = jnp.where(_lookup(support, candidate) <= atoms, candidate, lower)
+        return lower
+
+    drift = position(support) - jnp.arange(last + 1, dtype=support.dtype)
+    return jax.lax.cond(jnp.all(jnp.abs(drift) < 0.25), divide, bisect)
+
+
+def _lookup(table: Array, indices: Array) -> Array:
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def categorical_loss(

@@ -48,6 +48,9 @@ def cumulative_levels(weights: Float[Array, "*batch atoms"]) -> Float[Array, "*b
 
     Dividing by the mass on both sides, rather than by one total, gives exactly 1 wherever no mass
     is left. Rounding would otherwise lend a little to atoms of weight zero.
+
+    >>> cumulative_levels(jnp.array([1.0, 3.0, 0.0])).tolist()
+    [0.25, 1.0, 1.0]
     """
     below = jnp.cumsum(weights, axis=-1)
     later = jnp.concatenate([weights[..., 1:], jnp.zeros_like(weights[..., :1])], axis=-1)

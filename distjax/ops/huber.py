@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, check_shapes
 
-TARGETS_PER_PASS = 8
+TARGETS_PER_PASS = 4
 
 
 def huber_loss(
@@ -76,15 +76,33 @@ def _dense(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple
     return losses.mean(axis=-2).sum(axis=-1), -pulls.mean(axis=-2)
 
 
+def _looped(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
+    """The same, a few targets at a time: a CPU would write all N·M pairs out to memory."""
+
+    def add(sums: tuple[Array, Array], target: Array) -> tuple[tuple[Array, Array], None]:
+        loss, pull = _pair_terms(target[..., None] - quantiles, taus, kappa)
+        return (sums[0] + loss, sums[1] + pull), None
+
+    zeros = jnp.zeros_like(quantiles)
+    by_target = jnp.moveaxis(targets, -1, 0)
+    (losses, pulls), _ = jax.lax.scan(add, (zeros, zeros), by_target, unroll=TARGETS_PER_PASS)
+    return losses.sum(axis=-1) / len(by_target), -pulls / len(by_target)
+
+
+@jax.jit  # or a call outside `jit` would compile the loop anew each time
+def _loss_and_gradient(*arguments: Array) -> tuple[Array, Array]:
+    return jax.lax.platform_dependent(*arguments, cpu=_looped, default=_dense)
+
+
 @jax.custom_jvp
 def _loss(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> Array:
-    return _dense(quantiles, taus, targets, kappa)[0]
+    return _loss_and_gradient(quantiles, taus, targets, kappa)[0]
 
 
 def _loss_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """Training moves the quantiles alone, and their gradient comes with the loss for nothing."""
     if all(isinstance(tangent, SymbolicZero) for tangent in tangents[1:]):
-        loss, gradient = _dense(*primals)
+        loss, gradient = _loss_and_gradient(*primals)
         return loss, jnp.sum(gradient * tangents[0], axis=-1)
     filled = tuple(
         jnp.zeros_like(primal) if isinstance(tangent, SymbolicZero) else tangent

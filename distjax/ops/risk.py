@@ -59,7 +59,7 @@ class Risk:
             return taus
         if self.name == "cvar":
             return self.eta * taus
-        return _with_fixed_ends(self._curves()[0], taus)
+        return _distort(self, taus)
 
     def sample(self, key: Array, shape: Sequence[int]) -> Float[Array, "..."]:
         """Draws of β(τ) for uniform τ, which is how IQN acts under the measure."""
@@ -72,9 +72,7 @@ class Risk:
         distribution = Distribution(*distribution)
         if self.is_neutral:
             return distribution.mean()
-        locations, weights = distribution.sorted()
-        levels = _with_fixed_ends(self._curves()[1], cumulative_levels(weights))
-        return jnp.sum(locations * jnp.diff(levels, axis=-1, prepend=0), axis=-1)
+        return _distorted_mean(self, distribution.checked())
 
     def _curves(self) -> tuple[Curve, Curve]:
         """β and its inverse, inside (0, 1)."""
@@ -92,6 +90,18 @@ class Risk:
         if eta >= 0:
             return lambda tau: tau ** (1 / power), lambda level: level**power
         return lambda tau: 1 - (1 - tau) ** (1 / power), lambda level: 1 - (1 - level) ** power
+
+
+@partial(jax.jit, static_argnums=0)  # or each call outside `jit` would compile a bisection
+def _distort(risk: Risk, taus: Array) -> Array:
+    return _with_fixed_ends(risk._curves()[0], taus)
+
+
+@partial(jax.jit, static_argnums=0)
+def _distorted_mean(risk: Risk, distribution: Distribution) -> Array:
+    locations, weights = distribution.sorted()
+    levels = _with_fixed_ends(risk._curves()[1], cumulative_levels(weights))
+    return jnp.sum(locations * jnp.diff(levels, axis=-1, prepend=0), axis=-1)
 
 
 def _with_fixed_ends(curve: Curve, x: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
-from distjax.ops.arguments import Plain, as_floats, check_shapes
+from distjax.ops.arguments import Plain, as_floats, as_indices, check_shapes
 from distjax.ops.categorical import categorical_loss, categorical_projection
 from distjax.ops.distribution import Distribution
 from distjax.ops.huber import huber_loss, quantile_huber_loss
@@ -35,10 +35,8 @@ def take_action(
     >>> take_action([[0, 10], [4, 4]], 1).tolist()
     [4.0, 4.0]
     """
-    (values,), actions = as_floats(values), jnp.asarray(actions)
+    (values,), actions = as_floats(values), as_indices("actions", actions)
     check_shapes(values=(values, "... A K"), actions=(actions, "..."))
-    if not jnp.issubdtype(actions.dtype, jnp.integer):
-        raise ValueError(f"actions must be integers; got {actions.dtype}")
     index = actions[..., None, None]
     return jnp.take_along_axis(values, index, -2, wrap_negative_indices=False)[..., 0, :]
 
