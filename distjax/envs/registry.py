@@ -17,7 +17,10 @@ def find_entry(name: str) -> tuple[str, EnvSpec]:
     """
     module, colon, wanted = name.strip().rpartition(":")
     if colon:
-        import_module(module)
+        try:
+            import_module(module)
+        except ConfigError as error:  # it quotes the user's exception, which may span lines
+            raise ConfigError(" ".join(str(error).split())) from error
     # ale-py registers its games when it is imported; played that way they follow no protocol.
     entries = {key: entry for key, entry in gymnasium.registry.items() if not _is_raw_atari(entry)}
     matches = [
@@ -54,4 +57,10 @@ def _refusal(name: str, wanted: str, registered: list[str]) -> ConfigError:
         return ConfigError(f"{name} observes the console's RAM; Atari is played from pixels only")
     if title in titles and find_game(title) is None:
         return ConfigError(f"{name} is an Atari game, but not one of the 57 that are supported")
+    if wanted in gymnasium.registry:
+        return ConfigError(f"{name} would run without an Atari protocol; name one of the 57 games")
+    # Affixes such as NoFrameskip-v4 would drown the resemblance to a game's name.
+    is_atari_id = re.search(r"^ale/|noframeskip|deterministic", wanted.lower())
+    if is_atari_id:
+        return unknown("Atari game", title, ATARI_57)
     return unknown("environment", wanted, [*ATARI_57, *registered])
