@@ -1,11 +1,27 @@
 import os
+from pathlib import Path
 
+ROOT = Path(__file__).parents[1]
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache")
+os.environ["PYTHONPATH"] = str(ROOT)
 
-import hypothesis
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="kills in the fault test")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_each_program_once():
+    from distjax.training.runtime import use_compilation_cache
+
+    use_compilation_cache()

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from distjax.agents.batch import Batch
 from distjax.agents.heads.base import Loss, Prediction
 from distjax.agents.model import Model
+from distjax.agents.optimizer import step_if
 from distjax.agents.schedule import Schedule
 from distjax.agents.target import GreedyTarget
 from distjax.networks.network import Params
@@ -83,17 +84,16 @@ class Agent:
         )
         norm = optax.tree.norm(grads)
         finite = jnp.isfinite(value) & jnp.isfinite(norm)
-        updates, optimizer_state = self.optimizer.update(grads, state.optimizer_state, state.params)
-        params, optimizer_state = optax.tree.where(
-            finite,
-            (optax.apply_updates(state.params, updates), optimizer_state),
-            (state.params, state.optimizer_state),
+        params, optimizer_state = step_if(
+            finite, self.optimizer, grads, state.params, state.optimizer_state
         )
 
         metrics = {"loss": value, "gradient_norm": norm, "q": prediction.distribution.mean()}
         if bonus is not None:
             metrics["dltv_bonus"] = bonus * model.upper_deviation(prediction.raw)
-        metrics = jax.tree.map(lambda x: jnp.mean(x, dtype=jnp.float32), {**loss.metrics, **metrics})
+        metrics = jax.tree.map(
+            lambda x: jnp.mean(x, dtype=jnp.float32), {**loss.metrics, **metrics}
+        )
         priorities = jnp.abs(loss.values) if loss.priorities is None else loss.priorities
         state = TrainState(params, state.target_params, optimizer_state)
         return state, UpdateInfo(metrics, priorities, finite)

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-import optax
 
 from distjax.agents import heads
 from distjax.agents.agent import Agent
 from distjax.agents.model import Model
+from distjax.agents.optimizer import make_optimizer
 from distjax.agents.schedule import Schedule
 from distjax.agents.target import GreedyTarget
 from distjax.config.build import with_head_sizes
 from distjax.config.errors import ConfigError
 from distjax.config.games import find_game
-from distjax.config.parts import is_own, load_part
+from distjax.config.parts import load_part
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
 from distjax.networks.embedding import TauEmbedding
@@ -34,7 +34,7 @@ def make_agent(config: Config, spec: Spec) -> Agent:
     if not callable(loss):
         raise ConfigError(f"--head.loss must be a function of (prediction, target), not {loss!r}")
     target = GreedyTarget(config.target.double)
-    return Agent(model, target, _per_example(loss), _make_optimizer(schedule), schedule)
+    return Agent(model, target, _per_example(loss), make_optimizer(schedule), schedule)
 
 
 def make_model(config: Config, spec: Spec) -> Model:
@@ -83,24 +83,6 @@ def _support(config: Config) -> tuple[float, float]:
             "would cut them off: set --head.v-min and --head.v-max, or use --head.kind quantile"
         )
     return low, high
-
-
-def _make_optimizer(schedule: Schedule) -> optax.GradientTransformation:
-    settings = schedule.config.optimizer
-    if is_own(settings.kind):
-        optimizer = load_part(settings.kind)
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise ConfigError(
-                f"--optimizer.kind must be an optimiser, like optax.adam(1e-3), not {optimizer!r}"
-            )
-        return optimizer
-    if settings.kind == "adam":
-        optimizer = optax.adam(schedule.learning_rate, eps=settings.eps)
-    else:
-        optimizer = optax.rmsprop(schedule.learning_rate, 0.95, settings.eps, centered=True)
-    if settings.max_norm is None:
-        return optimizer
-    return optax.chain(optax.clip_by_global_norm(settings.max_norm), optimizer)
 
 
 def _per_example(loss: Callable[..., Any]) -> LossFunction:

@@ -20,9 +20,9 @@ class Schedule:
 
     @property
     def warmup(self) -> int:
-        """Never shorter than it takes for the first n-step transitions to be whole."""
-        config = self.config
-        return max(config.replay.warmup, config.target.n * config.environment.count)
+        """In whole vector steps, and at least until the first n-step transitions are whole."""
+        config, envs = self.config, self.config.environment.count
+        return max(math.ceil(config.replay.warmup / envs), config.target.n) * envs
 
     @property
     def horizon(self) -> float:

@@ -37,7 +37,9 @@ def load_part(part: Any) -> Any:
     """The object behind one of the user's parts. A class is called, without arguments."""
     if isinstance(part, str):
         if part.startswith("<"):
-            raise ConfigError(f"{part} was given as an object and cannot be imported: pass it again")
+            raise ConfigError(
+                f"{part} was given as an object and cannot be imported: pass it again"
+            )
         module, _, path = part.partition(":")
         try:
             part = reduce(getattr, path.split("."), import_module(module))

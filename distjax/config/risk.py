@@ -28,5 +28,7 @@ def parse_risk(text: str) -> tuple[str, float]:
         eta = math.nan
     if not low <= eta <= high or (name == "norm" and not eta.is_integer()):
         kind = "a whole" if name == "norm" else "an"
-        raise ConfigError(f"risk measure {text!r}: {name}:η needs {kind} η from {low:g} to {high:g}")
+        raise ConfigError(
+            f"risk measure {text!r}: {name}:η needs {kind} η from {low:g} to {high:g}"
+        )
     return name, eta

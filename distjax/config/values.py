@@ -102,14 +102,19 @@ def parse(path: str, given: Any) -> Any:
             return None
         kind = get_args(kind)[0]
     if kind is bool:
-        if str(given).lower() not in _TRUTHS:
-            raise ConfigError(f"{flag(path)} takes true or false, not {given!r}")
-        return _TRUTHS[str(given).lower()]
+        return truth(flag(path), given)
     if kind is str:
         if given is None or not str(given).strip():
             raise ConfigError(f"{flag(path)} cannot be empty")
         return str(given)
     return _number(path, given, kind)
+
+
+def truth(name: str, given: Any) -> bool:
+    """True or false, however it is written."""
+    if str(given).lower() not in _TRUTHS:
+        raise ConfigError(f"{name} takes true or false, not {given!r}")
+    return _TRUTHS[str(given).lower()]
 
 
 def _choice(path: str, given: Any, choices: tuple[str, ...]) -> str:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from distjax.ops.convolution import convolve
-from distjax.ops.noise import Noise, NoisyWeights, add_bias, linear, noisy_linear
+from distjax.ops.linear import linear
+from distjax.ops.noise import Noise, NoisyWeights, add_bias, noisy_linear
 
 
 def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from distjax.ops.linear import linear
+
 
 class NoisyWeights(NamedTuple):
     """μ and σ of `y = (μ_w + σ_w ⊙ ε_w) x + μ_b + σ_b ⊙ ε_b`. A short bias is repeated."""
@@ -65,13 +67,6 @@ def independent_noise(
     return IndependentNoise(normals[..., :-1], normals[..., -1])
 
 
-def linear(
-    x: Float[Array, "*batch inputs"], weight: Float[Array, "outputs inputs"]
-) -> Float[Array, "*batch outputs"]:
-    """`weight @ x` for each example, in the precision of `x`."""
-    return jnp.inner(x, weight.astype(x.dtype))
-
-
 def add_bias(y: Array, bias: Array) -> Array:
     """Adds `bias` along the last axis of `y`, repeated to fill it."""
     return y + _per_example(jnp.tile(bias, y.shape[-1] // bias.shape[-1]), y)
@@ -92,28 +87,40 @@ def noisy_linear(x: ArrayLike, weights: NoisyWeights, noise: Noise | None = None
     x = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
     if x.shape[-1:] != weights.weight.shape[1:]:
         raise ValueError(f"x {x.shape} does not fit weights.weight {weights.weight.shape}")
-    mean = add_bias(linear(x, weights.weight), weights.bias)
-    return mean if noise is None else mean + _deviation(x, weights, noise)
-
-
-def _deviation(x: Array, weights: NoisyWeights, noise: Noise) -> Array:
-    """`(σ_w ⊙ ε_w) x + σ_b ⊙ ε_b`."""
-    sigma, bias_sigma = weights.weight_sigma, _per_example(weights.bias_sigma, x)
-    batch = noise[-1].shape[:-1]
-    if noise[-1].shape[-1:] != sigma.shape[:1] or batch != x.shape[:-1][: len(batch)]:
-        raise ValueError(f"noise {noise[-1].shape} does not fit x {x.shape} and σ {sigma.shape}")
-    outputs = _per_example(noise[-1], x)
+    if noise is None:
+        return add_bias(linear(x, weights.weight), weights.bias)
+    _check_noise(x, weights, noise)
+    outputs, bias_sigma = _per_example(noise[-1], x), _per_example(weights.bias_sigma, x)
     if isinstance(noise, OutputNoise):
-        return outputs * jnp.sqrt(add_bias(linear(x**2, sigma**2), bias_sigma**2))
-    if noise[0].shape[-1] != x.shape[-1]:
-        raise ValueError(f"noise {noise[0].shape} does not fit x {x.shape}")
-    bias = bias_sigma * outputs[..., : bias_sigma.shape[-1]]
+        variance = add_bias(linear(x**2, weights.weight_sigma**2), bias_sigma**2)
+        return noisy_linear(x, weights) + outputs * jnp.sqrt(variance)
+    bias = _per_example(weights.bias, x) + bias_sigma * outputs[..., : bias_sigma.shape[-1]]
+    return add_bias(_noisy_product(x, weights, noise), bias)
+
+
+def _noisy_product(x: Array, weights: NoisyWeights, noise: Noise) -> Array:
+    """`(μ_w + σ_w ⊙ ε_w) x`."""
+    mu, sigma = weights.weight, weights.weight_sigma
+    if noise[-1].ndim == 1:
+        epsilon = noise[0] if noise[0].ndim == 2 else jnp.outer(noise[-1], noise[0])
+        return linear(x, mu + sigma * epsilon)
     if isinstance(noise, FactorisedNoise):
-        return add_bias(outputs * linear(x * _per_example(noise.inputs, x), sigma), bias)
-    product = linear
-    for _ in batch:
-        product = jax.vmap(product)
-    return add_bias(product(x, jnp.broadcast_to(sigma, noise.weight.shape) * noise.weight), bias)
+        # A matrix for each example is never built: ε_out ⊙ σ (ε_in ⊙ x) is the same.
+        inputs, outputs = (_per_example(factor, x) for factor in noise)
+        return linear(x, mu) + outputs * linear(x * inputs, sigma)
+    return jax.vmap(_noisy_product, (0, None, 0))(x, weights, noise)
+
+
+def _check_noise(x: Array, weights: NoisyWeights, noise: Noise) -> None:
+    outputs, inputs = weights.weight.shape
+    batch = x.shape[:-1][: noise[-1].ndim - 1]
+    first = {FactorisedNoise: (inputs,), IndependentNoise: (outputs, inputs)}
+    wanted = (*batch, *first.get(type(noise), (outputs,))), (*batch, outputs)
+    if (noise[0].shape, noise[-1].shape) != wanted:
+        raise ValueError(
+            f"noise {[part.shape for part in noise]} does not fit x {x.shape} "
+            f"and weights.weight {weights.weight.shape}"
+        )
 
 
 def _per_example(vector: Array, x: Array) -> Array:

@@ -53,20 +53,16 @@ def restore_state(folder: Path, engine: Engine, member: int, on_step: Callable[[
         slab = load_tree(path, {"frames": wanted})["frames"]
         frames = _write_slab(frames, index, np.int32(start), slab).block_until_ready()
         on_step()
-    learner, replay = parts["learner"], parts["replay/steps"]
-    engine.state = LoopState(
-        learner["train"]._replace(params=parts["weights"]),
-        replay._replace(ring=replay.ring._replace(frames=frames)),
-        learner["keys"],
-    )
+    train, keys = parts["learner"]["train"], parts["learner"]["keys"]
+    state = LoopState(train._replace(params=parts["weights"]), parts["replay/steps"], keys)
+    engine.state = state.with_frames(frames)
 
 
 def _parts(state: LoopState) -> dict[str, Any]:
-    ring = state.replay.ring._replace(frames=None)  # type: ignore[arg-type]
     return {
         "weights": state.train.params,
         "learner": {"train": state.train._replace(params=None), "keys": state.keys},
-        "replay/steps": state.replay._replace(ring=ring),
+        "replay/steps": state.with_frames(None).replay,
     }
 
 

@@ -29,13 +29,18 @@ _PACKAGES = (
 )  # fmt: skip
 
 
+def folder_name(text: str) -> str:
+    """A user's label as one plain component of a path."""
+    return re.sub(r"[^\w.=+-]+", "_", text).lstrip(".") or "_"
+
+
 def seed_configs(config: Config) -> list[Config]:
     """One configuration for each seed, each with its own folder."""
-    label = re.sub(r"[^\w.-]+", "-", f"{config.name or config.recipe}-{config.env}").lstrip(".")
+    label = folder_name(f"{config.name or config.recipe}-{config.env}")
     if config.seeds == 1:
         return [replace(config, {"out": config.out or f"runs/{label}-seed{config.seed}"})]
     parent = Path(config.out or f"runs/{label}").expanduser()
-    _check_holds_only(parent, r"seed-\d+")
+    check_holds_only(parent, r"seed-\d+")
     return [
         replace(config, {"seed": seed, "seeds": 1, "out": parent / f"seed-{seed}"})
         for seed in range(config.seed, config.seed + config.seeds)
@@ -46,7 +51,7 @@ def earlier_config(run: Run) -> Config | None:
     """The settings of the run in a folder, None if it is free, and an error if it is neither."""
     if (run.path / CONFIG).exists():
         return run.config
-    _check_holds_only(run.path, re.escape(CONFIG + archive.UNFINISHED))
+    check_holds_only(run.path, re.escape(CONFIG + archive.UNFINISHED))
     return None
 
 
@@ -99,11 +104,24 @@ def lock(run: Run) -> Iterator[None]:
     """Holds the folder for this process. The system lets go of it however the process ends."""
     run.path.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(run.path / LOCK).acquire(blocking=False)
+        held = _hold(run, wait=0.5)  # `is_locked` holds it for an instant
     except filelock.Timeout:
         raise ConfigError(f"another process is training in {run.path}") from None
     with held:
         yield
+
+
+def is_locked(run: Run) -> bool:
+    """Whether a process is training in the folder."""
+    try:
+        with _hold(run, wait=0) if (run.path / LOCK).exists() else contextlib.nullcontext():
+            return False
+    except filelock.Timeout:
+        return True
+
+
+def _hold(run: Run, wait: float) -> contextlib.AbstractContextManager:
+    return filelock.FileLock(run.path / LOCK).acquire(timeout=wait)
 
 
 def write_record(config: Config, spec: Spec, run: Run) -> None:
@@ -117,7 +135,8 @@ def write_record(config: Config, spec: Spec, run: Run) -> None:
     archive.write_json(run.path / CONFIG, record)
 
 
-def _check_holds_only(folder: Path, allowed: str) -> None:
+def check_holds_only(folder: Path, allowed: str) -> None:
+    """Refuses an `--out` with anything in it whose name does not match `allowed`."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise ConfigError(f"--out {folder}: {nearest} is a file")

@@ -1,6 +1,7 @@
 """What a person sees of a run: a progress bar on a terminal, and plain lines elsewhere."""
 
 import datetime
+import math
 import time
 from typing import Self
 
@@ -16,6 +17,11 @@ def count(number: float) -> str:
         if number >= size * 0.9995:
             return f"{number / size:.3g}{suffix}"
     return f"{number:.0f}"
+
+
+def gigabytes(size: float) -> str:
+    """A size for people."""
+    return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{math.ceil(size / 1e6)} MB"
 
 
 class Display:

@@ -14,6 +14,7 @@ from distjax.config.spec import Spec
 from distjax.networks.network import Params, weight_sigmas
 from distjax.replay.buffer import Arrival
 from distjax.training.placement import OneDevice
+from distjax.training.runtime import compiler_options, keep_freed_memory
 from distjax.training.step import LoopState, LoopStep, Tally
 
 
@@ -31,23 +32,30 @@ class Engine:
             step.update, self.shapes.train, self.shapes.replay, self.shapes.keys.learn
         )
         whole, replay = placement.whole, placement.replay_layout
-        self.layout = LoopState(whole, replay, whole)
         priorities = getattr(replay, "priorities", replay)
 
-        self._init = self._compile(step.init, self.layout)
+        self._init = self._compile(
+            lambda seed: step.init(seed).with_frames(None), LoopState(whole, replay, whole)
+        )
         self._empty_tally = self._compile(lambda _: jax.tree.map(jnp.zeros_like, tally), whole)
         self._act = self._compile(step.act, (replay, placement.by_env), donate=True)
-        self._learn = self._compile(
-            step.learn, (whole, priorities, whole), donate=True, in_axes=(0, 0, 0, None)
+        # A GPU would ask the host about a loop of unknown length; there are two counts at most.
+        self._learn = functools.cache(
+            lambda count: self._compile(
+                functools.partial(step.learn, count=count), (whole, priorities, whole), donate=True
+            )
         )
         self._sync = self._compile(step.agent.sync_target, whole, donate=True)
         self._mean_sigmas = self._compile(_mean_sigmas, whole)
-        self._count = functools.cache(lambda count: jax.device_put(np.int32(count), whole))
 
     def start(self, seeds: Sequence[int]) -> None:
         """Allocates the state of a fresh run for each seed."""
+        keep_freed_memory()
         self.members = len(seeds)
-        self.state = self._init(self.placement.seeds(seeds))
+        frames = self.placement.allocate(self.shapes.replay.ring.frames)
+        self.state = self._init(
+            np.array(seeds, np.uint32).reshape(self.placement.runs)
+        ).with_frames(frames)
         self.tally = self._empty_tally(self.state.keys)
 
     def act(self, arrival: Arrival) -> np.ndarray:
@@ -61,11 +69,10 @@ class Engine:
     def learn(self, count: int) -> None:
         """Starts `count` updates, and does not wait for them."""
         train, replay, keys = self.state
-        train, priorities, self.tally = self._learn(
+        train, priorities, self.tally = self._learn(count)(
             (train, replay.priorities, self.tally),
             replay._replace(priorities=None),  # type: ignore[arg-type]
             keys.learn,
-            self._count(count),
         )
         self.state = LoopState(train, replay._replace(priorities=priorities), keys)
 
@@ -94,11 +101,13 @@ class Engine:
         index = self.placement.index(member)
         return jax.tree.map(lambda x: np.array(np.asarray(x)[index]), self.state.train.params)
 
-    def _compile(
-        self, function: Callable[..., Any], layout: Any, donate: bool = False, in_axes: Any = 0
-    ) -> Any:
-        lifted = self.placement.lift(function, in_axes)
-        return jax.jit(lifted, out_shardings=layout, donate_argnums=0 if donate else ())
+    def _compile(self, function: Callable[..., Any], layout: Any, donate: bool = False) -> Any:
+        return jax.jit(
+            self.placement.lift(function),
+            out_shardings=layout,
+            donate_argnums=0 if donate else (),
+            compiler_options=compiler_options(self.placement.devices[0].platform),
+        )
 
 
 def _mean_sigmas(params: Params) -> dict[str, jax.Array]:

@@ -1,6 +1,7 @@
 """What ends a run from outside: a signal, or a lack of progress."""
 
 import faulthandler
+import math
 import os
 import signal
 import sys
@@ -25,7 +26,7 @@ class Interrupted(RunError):
 class Guard:
     """Notes SIGTERM and Ctrl-C for the loop to act on, and ends a process whose `beat` stops."""
 
-    def __init__(self, stall_seconds: float) -> None:
+    def __init__(self, stall_seconds: float = math.inf) -> None:
         self.signal = 0
         self._stall_seconds = stall_seconds
         self._quiet_seconds: dict[int, int] = {}

@@ -14,14 +14,13 @@ from distjax.config.settings import Config
 from distjax.config.values import replace
 from distjax.training import claim, hosts
 from distjax.training.archive import Archive, numbered
-from distjax.training.display import Display
+from distjax.training.display import Display, gigabytes
 from distjax.training.engine import Engine
 from distjax.training.guards import Guard
 from distjax.training.loop import Loop
-from distjax.training.memory import Budget, check_memory, gigabytes
+from distjax.training.memory import Budget, check_memory
 from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
 from distjax.training.plan import Job, plan
-from distjax.training.run import Run
 from distjax.training.runtime import use_compilation_cache
 
 Start = tuple[Job, Archive | None]
@@ -70,13 +69,17 @@ def place(config: Config, seeds: int = 1, device: Any = None) -> OneDevice:
     return ManyDevices([device for devices in by_host for device in devices])
 
 
+def wants_vmap(config: Config) -> bool:
+    """Whether seeds step as one. On a CPU, vmapped convolutions are slower than taking turns."""
+    if config.devices.vmap is None:
+        return jax.default_backend() != "cpu" and config.devices.count == 1
+    return config.devices.vmap
+
+
 def _train(jobs: list[Job], display: Display) -> None:
     use_compilation_cache()
     config, spec = jobs[0].config, jobs[0].spec
-    vmap = config.devices.vmap
-    if vmap is None:
-        # On a CPU, vmapped convolutions are slower than one seed after another.
-        vmap = jax.default_backend() != "cpu" and config.devices.count == 1
+    vmap = wants_vmap(config)
     devices = jax.local_devices()[: len(jobs)] if vmap else [None]
     engine = Engine(config, spec, place(config))
     budget = check_memory(engine, -(-len(jobs) // len(devices)) if vmap else 1)

@@ -135,7 +135,9 @@ class Loop:
         for recorder in self.recorders:
             if any(recorder.progress.snapshot < at <= frames for at in snapshots):
                 recorder.snapshot()
-        due = [r for r in self.recorders if final or r.progress.evaluated < frames - frames % period]
+        due = [
+            r for r in self.recorders if final or r.progress.evaluated < frames - frames % period
+        ]
         # All are played before any is logged, so that an interrupt leaves the runs in step.
         weights = [self.engine.weights(recorder.member) for recorder in due]
         episodes = self.config.eval.final_episodes if final else self.config.eval.episodes

@@ -8,6 +8,7 @@ import jax
 import psutil
 
 from distjax.config.errors import ConfigError
+from distjax.training.display import gigabytes
 from distjax.training.engine import Engine
 
 # For the emulators, the compiled step's temporaries and a checkpoint's slabs.
@@ -20,11 +21,6 @@ class Budget(NamedTuple):
     replay: float
     learner: float
     free: float
-
-
-def gigabytes(size: float) -> str:
-    """A size for people."""
-    return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{math.ceil(size / 1e6)} MB"
 
 
 def check_memory(engine: Engine, runs: int) -> Budget:

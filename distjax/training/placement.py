@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
 
 from distjax.config.settings import Config
@@ -15,6 +17,8 @@ from distjax.replay.buffer import Replay
 
 class OneDevice:
     """One run on one device. The others change only what they must."""
+
+    runs: tuple[int, ...] = ()
 
     def __init__(self, device: Any) -> None:
         self.devices = [device]
@@ -27,7 +31,17 @@ class OneDevice:
         """The replay of one run."""
         return Replay(*_replay_settings(config, spec))
 
-    def lift(self, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+    def allocate(self, frames: Any) -> jax.Array:
+        """Room for the replay's frames, given their shape in one run."""
+        shape = jax.ShapeDtypeStruct((*self.runs, *frames.shape), frames.dtype)
+        # Clearing gigabytes takes a CPU seconds, and no frame is read before it is written.
+        untouched = self.frames_layout.num_devices == 1 and self.devices[0].platform == "cpu"
+        fill = (
+            buffer_callback(lambda *_: None, shape) if untouched else lambda: jnp.zeros_like(shape)
+        )
+        return jax.jit(fill, out_shardings=self.frames_layout)()
+
+    def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of one run as a function of all that are placed here."""
         return function
 
@@ -43,32 +57,25 @@ class OneDevice:
         """The actions of this process's environments."""
         return np.asarray(actions)
 
-    def seeds(self, seeds: Sequence[int]) -> np.ndarray:
-        """The argument of the lifted `init`."""
-        return np.asarray(seeds[0], np.uint32)
-
 
 class ManySeeds(OneDevice):
     """Independent runs, vmapped on one device."""
 
     def __init__(self, device: Any, count: int) -> None:
         super().__init__(device)
-        self.count = count
+        self.runs = (count,)
 
-    def lift(self, function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
-        return jax.vmap(function, in_axes)
+    def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.vmap(function)
 
     def index(self, member: int) -> tuple[int, ...]:
         return (member,)
 
     def upload(self, array: np.ndarray) -> Any:
-        return array.reshape(self.count, -1, *array.shape[1:])
+        return array.reshape(*self.runs, -1, *array.shape[1:])
 
     def download(self, actions: jax.Array) -> np.ndarray:
         return np.asarray(actions).reshape(-1)
-
-    def seeds(self, seeds: Sequence[int]) -> np.ndarray:
-        return np.asarray(seeds, np.uint32)
 
 
 class ManyDevices(OneDevice):

@@ -114,7 +114,9 @@ def load(
     run, given = Run(run), flatten(settings or {}) | flatten(more)
     for path in given.keys() - set(LOAD_SETTINGS):
         raise ConfigError(f"{flag(path)} is fixed by training, and cannot change on loading")
-    config = checked(replace(run.config, {"policy.dltv": 0, "policy.dltv_in_target": False} | given))
+    config = checked(
+        replace(run.config, {"policy.dltv": 0, "policy.dltv_in_target": False} | given)
+    )
     for path in ("network.torso", "head.kind"):
         _check_permission(config, path, allow_import or path in given)
     archive, part, frames = _find_weights(run, weights)

@@ -34,6 +34,11 @@ class LoopState(NamedTuple):
     replay: ReplayState
     keys: Keys
 
+    def with_frames(self, frames: Any) -> "LoopState":
+        """The same state around another array of frames, or around None."""
+        ring = self.replay.ring._replace(frames=frames)
+        return self._replace(replay=self.replay._replace(ring=ring))
+
 
 @dataclass(frozen=True)
 class LoopStep:
@@ -61,7 +66,7 @@ class LoopStep:
         learner: tuple[TrainState, Priorities, Tally],
         replay: ReplayState,
         key: Array,
-        count: Array,
+        count: int,
     ) -> tuple[TrainState, Priorities, Tally]:
         """Runs `count` updates. The frames are only read, so no loop carries them."""
         key = jax.random.fold_in(key, replay.ring.clock)

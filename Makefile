@@ -1,0 +1,25 @@
+# `make pong` and `make test` set up .venv themselves, with the newest Python that they find.
+PYTHON ?= $(shell python3 tools/newest_python.py)
+BIN := .venv/bin
+
+.PHONY: pong test lint
+
+pong: .venv/.envpool
+	$(BIN)/distjax train rainbow --env Pong $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.envpool .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'
+	touch $@
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)"
+	"$(PYTHON)" -m venv .venv

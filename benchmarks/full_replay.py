@@ -1,0 +1,97 @@
+"""Memory and time with a million real frames: `python -m benchmarks.full_replay`.
+
+Rainbow plays Seaquest at random until its replay is full and then trains, through `distjax.train`.
+A second process resumes the run, trains on, and saves again.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import distjax
+from distjax.training import loop, recorder
+from distjax.training.pipeline import Pipeline
+from distjax.training.timing import run_for, warm_pipeline
+
+SETTINGS = {"env": "Seaquest", "eval.period": 0, "eval.final_episodes": 1}
+TRAINED_STEPS = 2000
+
+
+def fill_at_random(pipeline: Pipeline, steps: int) -> None:
+    """The warm-up without its network passes, which would take most of the time."""
+    engine, rng = pipeline.engine, np.random.default_rng(0)
+    add = engine._compile(engine.step.replay.add, engine.placement.replay_layout, donate=True)
+
+    def write_and_guess(arrival: distjax.Arrival) -> np.ndarray:
+        engine.state = engine.state._replace(replay=add(engine.state.replay, arrival))
+        return rng.integers(engine.spec.num_actions, size=pipeline.stream.count, dtype=np.int32)
+
+    with mock.patch.object(engine, "act", write_and_guess):
+        while pipeline.steps < steps:
+            pipeline.advance()
+
+
+def launch(out: str, capacity: int, steps: int) -> str:
+    """One process's share of the run."""
+    seconds: dict[str, float] = {}
+
+    def timed(owner: Any, name: str) -> Any:
+        original = getattr(owner, name)
+
+        def wrapper(*args: Any) -> None:
+            started = time.perf_counter()
+            original(*args)
+            seconds[name] = time.perf_counter() - started
+
+        return mock.patch.object(owner, name, wrapper)
+
+    def fill_then_train(self: loop.Loop, train: Any = loop.Loop._train) -> None:
+        fill_at_random(self.pipeline, capacity)
+        if steps > capacity + TRAINED_STEPS:
+            print(compare_with_small(self.pipeline), flush=True)
+        train(self)
+
+    settings = {"replay.capacity": capacity, "replay.warmup": capacity, "checkpoint.seconds": 1e9}
+    config = distjax.configure("rainbow", SETTINGS | settings, frames=4 * steps, out=out)
+    with (
+        mock.patch.object(loop.Loop, "_train", fill_then_train),
+        timed(recorder.Recorder, "checkpoint"),
+        timed(recorder.Recorder, "open"),
+    ):
+        run = distjax.train(config, quiet=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    disk = sum(path.stat().st_size for path in run.checkpoints()[-1].path.rglob("*"))
+    return (
+        f"opened in {seconds['open']:.1f} s, saved {disk / 1e6:.0f} MB in "
+        f"{seconds['checkpoint']:.1f} s, peak memory {peak / 1e9:.2f} GB"
+    )
+
+
+def compare_with_small(full: Pipeline) -> str:
+    config = distjax.configure("rainbow", SETTINGS | {"replay.capacity": 2000})
+    with warm_pipeline(config) as (small, _):
+        run_for(full, 0.2)
+        rates = np.median([[run_for(x, 1.0)[0] for x in (full, small)] for _ in range(6)], axis=0)
+    return "frames/s in turns: {:.0f} with the full replay, {:.0f} with 2,000 frames".format(*rates)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--capacity", type=int, default=1_000_000)
+    capacity, spawn = parser.parse_args().capacity, multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as out:
+        for label, steps in {"first launch": TRAINED_STEPS, "resumed": 3 * TRAINED_STEPS}.items():
+            with ProcessPoolExecutor(1, spawn) as pool:
+                result = pool.submit(launch, out, capacity, capacity + steps).result()
+            print(f"{label}: {result}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

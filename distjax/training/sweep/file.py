@@ -1,0 +1,212 @@
+"""Reading a sweep file into variants, games, seeds and options."""
+
+import itertools
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distjax.config.errors import ConfigError, unknown
+from distjax.config.games import GAME_SETS
+from distjax.config.values import SETTINGS, flatten, parse, truth
+
+MAX_RUNS = 100_000
+MAX_BYTES = 1 << 20
+_SYNONYMS = {
+    "recipe": "recipes", "game": "games", "env": "games", "envs": "games", "seed": "seeds",
+    "variant": "variants",
+}  # fmt: skip
+_KEYS = ("recipes", "games", "seeds", "settings", "variants", "pack", "drop_replay", "slurm")
+_SLURM_KEYS = (
+    "partition",
+    "account",
+    "gpus",
+    "cpus",
+    "memory_gb",
+    "time",
+    "setup",
+    "jobs",
+    "extra",
+)
+_SET_BY_SWEEP = ("env", "seed", "seeds", "out")
+
+
+class Variant(NamedTuple):
+    """An agent: its label, its recipe, and one value for each changed setting."""
+
+    name: str
+    recipe: str
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    """Every variant runs on every game with every seed, `pack` seeds to a process."""
+
+    variants: list[Variant]
+    games: list[str]
+    seeds: list[int]
+    pack: int
+    drop_replay: bool
+    slurm: dict[str, Any] | None
+
+
+def read_sweep(path: Path, overrides: Mapping[str, Any]) -> SweepFile:
+    """Reads a TOML file. `overrides` are settings that replace the file's own in every variant."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ConfigError(f"{path} is over {MAX_BYTES:,} bytes, too large for a sweep file")
+    try:
+        return _sweep(tomllib.loads(path.read_text(encoding="utf-8-sig")), dict(overrides))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'names and counts such as "10M" need straight quotes'
+        raise ConfigError(f"{path} is not TOML: {error}; {hint}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _sweep(document: dict[str, Any], overrides: dict[str, Any]) -> SweepFile:
+    top, loose = _split_keys(document, _KEYS)
+    shared = _settings(loose) | _settings(_table("settings", top.get("settings", {})))
+    if "env" in overrides:
+        top["games"] = overrides.pop("env")
+    seeds = _seeds(overrides.pop("seeds", top.get("seeds", 1)))
+    if "seed" in document and isinstance(top["seeds"], int):
+        seeds = [parse("seed", top["seeds"])]
+    games = [game for name in _names(top.get("games", ())) for game in _game_set(name)]
+    tables = [{"recipes": top["recipes"]}] if "recipes" in top else []
+    tables += [_table("variants", table) for table in _many(top.get("variants", []))]
+    if not (tables and games and seeds):
+        missing = "recipes" if not tables else "games" if not games else "seeds"
+        raise ConfigError(f'no {missing}: write, say, recipes = ["dqn"], games = "Pong", seeds = 3')
+    variants: list[Variant] = []
+    for table in tables:
+        room = MAX_RUNS // (len(games) * len(seeds)) - len(variants)
+        variants += _variants(table, shared, _settings(overrides), room)
+    return SweepFile(
+        variants,
+        games,
+        seeds,
+        _whole("pack", top.get("pack", 1), least=1),
+        truth("drop_replay", top.get("drop_replay", False)),
+        _slurm(_table("slurm", top["slurm"])) if "slurm" in top else None,
+    )
+
+
+def _variants(
+    table: dict[str, Any], shared: dict[str, Any], overrides: dict[str, Any], room: int
+) -> list[Variant]:
+    """One for each recipe and each combination of the settings that are lists."""
+    top, loose = _split_keys(table, ("recipes", "settings"))
+    recipes = _names(top.get("recipes", ()))
+    if not recipes:
+        raise ConfigError("every variant needs a recipe")
+    settings = shared | _settings(loose) | _settings(_table("settings", top.get("settings", {})))
+    settings |= overrides
+    label = settings.pop("name", None)
+    grid = {
+        path: values
+        for path, values in settings.items()
+        if isinstance(values, list) and path != "checkpoint.snapshots"
+    }
+    for path in (path for path, values in grid.items() if not values):
+        raise ConfigError(f"{path} is an empty list")
+    if len(recipes) * math.prod(map(len, grid.values())) > room:
+        raise ConfigError(f"a sweep may have at most {MAX_RUNS:,} runs")
+    variants = []
+    for recipe, *values in itertools.product(recipes, *grid.values()):
+        chosen = dict(zip(grid, values, strict=True))
+        words = [recipe.lower()] if label is None or len(recipes) > 1 else []
+        words += [] if label is None else [str(label)]
+        words += [f"{path}={str(value).lower()}" for path, value in chosen.items()]
+        variants.append(Variant(" ".join(words), recipe, settings | chosen))
+    return variants
+
+
+def _split_keys(table: dict[str, Any], keys: Iterable[str]) -> tuple[dict, dict]:
+    """The table's own keys in their one spelling, and the rest, which must be settings."""
+    own, rest = {}, {}
+    groups = {path.partition(".")[0] for path in SETTINGS}
+    for typed, value in table.items():
+        key = typed.strip().lower().replace("-", "_")
+        key = _SYNONYMS.get(key, key)
+        if key in own:
+            raise ConfigError(f"{key} is given twice")
+        if key in keys:
+            own[key] = value
+        elif key.partition(".")[0] in groups:
+            rest[typed] = value
+        else:
+            raise unknown("key", typed, [*keys, *SETTINGS])
+    return own, rest
+
+
+def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
+    for key in table:
+        if _SYNONYMS.get(key, key) in (*_KEYS, *_SET_BY_SWEEP) and key != "out":
+            raise ConfigError(f"{key} belongs at the top of the file, before any [table]")
+    settings = flatten(table)
+    if "out" in settings:
+        raise ConfigError("out is not for the file: the sweep's --out holds all its runs")
+    return settings
+
+
+def _slurm(table: dict[str, Any]) -> dict[str, Any]:
+    options = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    for key in options.keys() - set(_SLURM_KEYS):
+        raise unknown("[slurm] key", key, _SLURM_KEYS)
+    for key in options.keys() & {"gpus", "cpus", "memory_gb", "jobs"}:
+        options[key] = _whole(key, options[key], least=0 if key == "gpus" else 1)
+    options["setup"] = [str(line) for line in _many(options.get("setup", []))]
+    options["extra"] = _table("slurm.extra", options.get("extra", {}))
+    return options | {"time": _minutes(options.get("time", "24h"))}
+
+
+def _minutes(limit: Any) -> int:
+    """Minutes, `12h`, `2d`, `HH:MM:SS` or `D-HH:MM:SS`."""
+    text = str(limit).strip().lower()
+    if match := re.fullmatch(r"([1-9]\d*) ?(m|min|h|d|)", text):
+        return int(match[1]) * {"h": 60, "d": 1440}.get(match[2], 1)
+    if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return days * 1440 + hours * 60 + minutes + bool(seconds)
+    raise ConfigError(f'[slurm] time takes minutes, "12h", "2d" or "1-12:00:00", not {limit!r}')
+
+
+def _seeds(given: Any) -> list[int]:
+    """A list of seeds, or how many."""
+    if isinstance(given, list) or "," in str(given):
+        return sorted({parse("seed", seed) for seed in _names(given)})
+    return list(range(parse("seeds", given)))
+
+
+def _game_set(name: str) -> Iterable[str]:
+    key = re.sub(r"^atari[-_ ]?", "atari-", name.lower())
+    if key.startswith("atari-") and ":" not in key and key not in GAME_SETS:
+        raise unknown("game set", name, GAME_SETS)
+    return GAME_SETS.get(key, [name])
+
+
+def _names(given: Any) -> list[str]:
+    words = (word.strip() for item in _many(given) for word in str(item).split(","))
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def _many(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _table(key: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise ConfigError(f"{key} must be a table, not {given!r}")
+    return given
+
+
+def _whole(key: str, given: Any, least: int) -> int:
+    if not str(given).isdecimal() or int(given) < least:
+        raise ConfigError(f"{key} takes a whole number from {least}, not {given!r}")
+    return int(given)

@@ -1,0 +1,54 @@
+"""Runs a sweep's tasks on this machine, one process to a device."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+
+from distjax.training.guards import Guard, Interrupted
+from distjax.training.sweep import probe
+from distjax.training.sweep.tasks import Task
+
+POLL_SECONDS = 0.1
+
+
+def device_slots(platform: str, devices: int, devices_per_run: int) -> list[dict[str, str]]:
+    """For each process that may run at once, the variables that give it its own devices."""
+    if platform != "gpu":
+        return [{}]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(devices)]
+    starts = range(0, max(devices - devices_per_run, 0) + 1, devices_per_run)
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(names[i : i + devices_per_run])} for i in starts]
+
+
+def run_here(tasks: list[Task], jobs: int | None, say: Callable[[str], None]) -> None:
+    """Runs them all, past any that fail. A signal saves and stops those that are running."""
+    platform, devices = probe.local_devices()
+    per_run = max(task.entries[0].job.config.devices.count for task in tasks)
+    free = device_slots(platform, devices, per_run)
+    if jobs is not None:
+        free = free[:jobs] if platform != "cpu" else free * jobs
+    waiting = tasks[::-1]
+    running: dict[subprocess.Popen, tuple[Task, dict[str, str]]] = {}
+    with Guard() as guard:
+        try:
+            while (waiting or running) and not guard.signal:
+                while waiting and free:
+                    task, slot = waiting.pop(), free.pop()
+                    running[task.start(os.environ | slot)] = task, slot
+                    say(f"started {', '.join(entry.label for entry in task.entries)}")
+                time.sleep(POLL_SECONDS)
+                for process in [process for process in running if process.poll() is not None]:
+                    task, slot = running.pop(process)
+                    task.finish(process.returncode)
+                    free.append(slot)
+                    for entry in task.entries:
+                        say(f"{entry.state()} {entry.label}")
+        finally:
+            for process in running:
+                process.terminate()
+            for process, (task, _) in running.items():
+                task.finish(process.wait())
+    if guard.signal:
+        raise Interrupted("stopped and saved; the same command resumes the sweep", guard.signal)

@@ -1,0 +1,139 @@
+"""Small environments and parts, as a user would write them."""
+
+import os
+import time
+
+import flax.linen as nn
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import distjax
+
+
+class Toy(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.start()
+        return self.observe(), {}
+
+    def start(self):
+        return 0
+
+    def observe(self):
+        return self.state
+
+    def draw(self, values, chances):
+        return float(values[np.searchsorted(np.cumsum(chances), self.np_random.random())])
+
+
+SKEWED = ([0.0, 1.0, 4.0], [0.625, 0.25, 0.125])
+TWO_PEAKED = ([-3.0, -2.0, 2.0, 3.0], [0.25, 0.25, 0.25, 0.25])
+
+
+class Known(Toy):
+    """0 pays 1 and leads to 1, which pays SKEWED; 2 pays -1 and leads to 3, TWO_PEAKED."""
+
+    def start(self):
+        return 2 * int(self.np_random.integers(2))
+
+    def step(self, action):
+        if self.state in (0, 2):
+            self.state += 1
+            return self.state, 2.0 - self.state, False, False, {}
+        return self.state, self.draw(*(SKEWED if self.state == 1 else TWO_PEAKED)), True, False, {}
+
+
+class Arms(Toy):
+    """Arm 0 pays 1. Arm 1 pays 2 on average, but -2 a third of the time."""
+
+    reward_range = (-2.0, 4.0)
+
+    def step(self, action):
+        return 0, self.draw([-2, 4], [1 / 3, 2 / 3]) if action else 1.0, True, False, {}
+
+
+class Pictures(Toy):
+    """Ten steps of random images. Action 1 pays if the first pixel is bright, else action 0."""
+
+    observation_space = gym.spaces.Box(0, 255, (6, 5, 3), np.uint8)
+    reward_range = (0.0, 1.0)
+
+    def observe(self):
+        self.picture = self.np_random.integers(256, size=(6, 5, 3), dtype=np.uint8)
+        return self.picture
+
+    def step(self, action):
+        self.state += 1
+        reward = float(action == (self.picture[0, 0, 0] > 127))
+        return self.observe(), reward, self.state == 10, False, {}
+
+
+class Poisoned(Pictures):
+    """Pays NaN from its hundredth step."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward, *rest = super().step(action)
+        return observation, np.nan if self.steps > 100 else reward, *rest
+
+
+class Fragile(Pictures):
+    """Breaks or hangs when the variable FRAGILE says so."""
+
+    def step(self, action):
+        if os.environ.get("FRAGILE") == "break":
+            raise RuntimeError("the toy broke")
+        if os.environ.get("FRAGILE") == "hang":
+            time.sleep(600)
+        return super().step(action)
+
+
+class Slow(Pictures):
+    def step(self, action):
+        time.sleep(0.001)
+        return super().step(action)
+
+
+for toy in (Known, Arms, Pictures, Poisoned, Fragile, Slow):
+    gym.register(f"{toy.__name__}-v0", toy)
+
+
+class Torso(nn.Module):
+    width: int = 7
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.tanh(nn.Dense(self.width)(x.reshape(len(x), -1)))
+
+
+class MeanAndSpread(distjax.Head):
+    """Two atoms, at the mean plus and minus a learnt spread."""
+
+    outputs = 2
+
+    def distribution(self, raw):
+        mean, spread = raw[..., :1], raw[..., 1:]
+        return distjax.Distribution.uniform(jnp.concatenate([mean - spread, mean + spread], -1))
+
+    def loss(self, prediction, target):
+        return distjax.wasserstein(prediction.distribution.locations, target.locations)
+
+
+def squared_loss(prediction, target):
+    error = target.mean() - prediction.distribution.mean()
+    return error**2, {"absolute_error": abs(error)}
+
+
+def flipped_tau_loss(prediction, target):
+    quantiles = prediction.distribution.locations
+    return distjax.quantile_huber_loss(quantiles, 1 - prediction.taus, target.locations, 0.0)
+
+
+sgd = optax.sgd(0.01)

@@ -1,0 +1,171 @@
+import json
+import logging
+
+import jax
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import distjax
+from distjax.envs import Step
+from distjax.training.episodes import Scoreboard
+from distjax.training.pipeline import Pipeline
+from distjax.training.timing import warm_pipeline
+from tests.helpers import assert_clean_logs, assert_trees_equal, contents, tiny
+
+
+def test_a_run_folder_holds_what_the_docs_say(tmp_path):
+    run = distjax.train(tiny(tmp_path, name="mine"))
+    record = json.loads((tmp_path / "config.json").read_text())
+    assert (record["format_version"], record["name"]) == (1, "mine")
+    assert record["versions"]["jax"] == jax.__version__
+    assert (record["head"]["v_min"], record["head"]["v_max"]) == pytest.approx((0, 100))
+    assert {"loss", "q", "gradient_norm", "edge_mass", "sigma/value_hidden"} < set(
+        run.metrics()[-1]
+    )
+    assert [(row["frames"], len(row["scores"])) for row in run.evaluations()] == [
+        (200, 2),
+        (400, 3),
+    ]
+    assert [row["length"] for row in run.episodes()] == [10] * 36
+    assert_clean_logs(run)
+
+    (events,) = tmp_path.glob("events.out.tfevents.*")
+    data, points = events.read_bytes(), []
+    while data:
+        end = 12 + int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12:end]), data[end + 4 :]
+        points += [event.step for value in event.summary.value if value.tag == "eval/score"]
+    assert points == [200, 400]
+
+
+def test_the_same_seed_gives_the_same_run_whenever_it_saves_or_evaluates(tmp_path):
+    busy = {"checkpoint.seconds": 0.01, "eval.period": 100}
+    first, second = (
+        distjax.train(tiny(tmp_path / name, settings=settings))
+        for name, settings in {"a": {}, "b": busy}.items()
+    )
+    other = distjax.train(tiny(tmp_path / "c", seed=1))
+    assert_trees_equal(distjax.load(first).params, distjax.load(second).params)
+    assert first.episodes() == second.episodes() != other.episodes()
+
+
+def test_rainbow_learns_cartpole(tmp_path):
+    run = distjax.train(distjax.configure("rainbow", env="CartPole-v1", frames="30k", out=tmp_path))
+    assert run.evaluations()[-1]["mean"] > 150
+
+
+@pytest.mark.parametrize("envs", [1, 3, 8])
+def test_updates_and_target_copies_do_not_depend_on_the_environments(envs):
+    settings = {"environment.count": envs, "target.period": 1200, "network.torso": "mlp"}
+    with warm_pipeline(tiny(recipe="dqn", settings=settings)) as (pipeline, _):
+        engine, copies = pipeline.engine, []
+        sync = engine.sync_target
+        engine.sync_target = lambda: (copies.append(pipeline.steps), sync())
+        while pipeline.steps < pipeline.schedule.warmup + 8400:
+            pipeline.advance()
+    assert engine.tally.kept == pipeline.updates == 2100
+    assert copies == list(range(1200, 9400, 1200))
+
+
+def test_the_steady_loop_neither_recompiles_nor_transfers_anything_else(caplog, monkeypatch):
+    with warm_pipeline(tiny(settings={"environment.count": 3})) as (pipeline, _):
+        placement, moved = pipeline.engine.placement, []
+        for _ in range(8):
+            pipeline.advance()
+
+        def allowed(move):
+            def wrapper(array):
+                moved.append(array.shape[0])
+                with jax.transfer_guard("allow"):
+                    return move(array)
+
+            return wrapper
+
+        upload = allowed(lambda array: jax.device_put(array, placement.whole))
+        monkeypatch.setattr(placement, "upload", upload)
+        monkeypatch.setattr(placement, "download", allowed(placement.download))
+        pipeline.advance()
+        moved.clear()
+        with jax.log_compiles(), jax.transfer_guard("disallow_explicit"):
+            caplog.set_level(logging.WARNING)
+            for _ in range(100):
+                pipeline.advance()
+            assert not caplog.records
+            monkeypatch.undo()
+            with pytest.raises(Exception, match="Disallowed host-to-device"):
+                pipeline.advance()
+    # Each step, one arrival goes up and the actions come down.
+    assert moved == [3] * 100 * (len(distjax.Arrival._fields) + 1)
+
+
+def step(reward, first=False, terminated=False, life_lost=False):
+    flags = (np.array([flag]) for flag in (first, terminated, False, life_lost))
+    return Step(np.zeros((1, 1)), np.float32([reward]), *flags)
+
+
+def test_a_score_is_a_whole_games_and_unclipped():
+    game = [step(0, first=True), step(4), step(7, life_lost=True), step(1, life_lost=True)]
+    board = Scoreboard(1)
+    for _ in range(2):
+        assert not any(map(board.add, game))
+        assert board.add(step(20, terminated=True)) == [(0, 32, 4)]
+
+
+@pytest.mark.parametrize(("clip", "reward"), [(True, 1), (False, 7)])
+def test_the_replay_gets_clipped_rewards_and_a_lost_life_as_terminal(clip, reward):
+    pipeline = object.__new__(Pipeline)
+    pipeline._environment = tiny(settings={"environment.clip_rewards": clip}).environment
+    pipeline._step, pipeline._actions = step(7, life_lost=True), None
+    arrival = pipeline.arrival()
+    assert (arrival.reward[0], arrival.terminal[0], arrival.first[0]) == (reward, True, False)
+
+
+def test_a_run_with_no_finished_game_and_no_update_still_logs(tmp_path):
+    run = distjax.train(tiny(tmp_path, frames=8))
+    assert run.episodes() == []
+    assert (run.metrics()[-1]["frames"], run.metrics()[-1]["loss"]) == (8, None)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_with_good_weights(tmp_path):
+    with pytest.raises(distjax.RunError, match=r"non-finite.*last good weights"):
+        distjax.train(tiny(tmp_path, env="tests.toys:Poisoned-v0", frames="1M"))
+    run = distjax.Run(tmp_path)
+    assert 400 < run.progress().frames < 1000
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(distjax.load(run).params))
+    assert "NaN" not in (tmp_path / "episodes.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": "Pnog"}, "did you mean Pong"),
+        ({"env": "Pendulum-v1"}, "continuous"),
+        ({"env": "tests.toys:Known-v0"}, "--head.v-min and --head.v-max"),
+        ({"env": "Pong", "environment.clip_rewards": False}, "--head.v-min and --head.v-max"),
+        (
+            {"env": "Pong", "replay.capacity": "900M"},
+            r"will not fit .* --replay.capacity \d+ would",
+        ),
+        ({"env": "CartPole-v1", "network.torso": "nature"}, "needs images"),
+        ({"replay.capacity": 5}, "at least 20"),
+        ({"network.torso": "tests.toys:Nothing"}, "has no 'Nothing'"),
+        ({"optimizer.kind": "tests.toys:squared_loss"}, "must be an optimiser"),
+        ({"devices.count": 4}, "JAX sees 2"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, settings, message):
+    with pytest.raises(distjax.ConfigError, match=message):
+        distjax.train(tiny(tmp_path / "run", settings=settings))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize("name", ["thesis.tex", "config.json"])
+def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name, seeds):
+    (tmp_path / name).write_text("{}")
+    before = contents(tmp_path)
+    for out in (tmp_path, tmp_path / name, tmp_path / name / "below"):
+        with pytest.raises(distjax.ConfigError, match=name):
+            distjax.train(tiny(out, seeds=seeds))
+    assert contents(tmp_path) == before
