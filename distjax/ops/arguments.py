@@ -20,7 +20,9 @@ def as_floats(*values: Array | Plain) -> list[Array]:
     wide = any(array.dtype == np.float64 and not array.weak_type for array in arrays)
     narrow = any(jnp.issubdtype(a.dtype, jnp.floating) and not a.weak_type for a in arrays)
     dtype = jnp.float32 if narrow and not wide else float
-    return [array.astype(dtype) for array in arrays]
+    # The copy is free under `jit`. Without it, JAX 0.12.2 fails on a NumPy constant that `vmap`
+    # carries into a function with a custom derivative.
+    return [array.astype(dtype, copy=True) for array in arrays]
 
 
 def as_indices(name: str, values: Array | Plain) -> Array:

@@ -57,11 +57,24 @@ def _ordered_cumsum(probs: Array) -> Array:
     """
     bits = jnp.finfo(probs.dtype).bits
     one = 2.0 ** (bits - 2)
-    counts = jnp.cumsum(jnp.round(probs * one).astype(f"int{bits}"), axis=-1)
+    counts = _cumsum(jnp.round(probs * one).astype(f"int{bits}"))
     return jnp.where(jnp.isnan(probs), jnp.nan, counts.astype(probs.dtype) / one)
 
 
-_ordered_cumsum.defjvps(lambda tangent, _sums, _probs: jnp.cumsum(tangent, axis=-1))
+@jax.jit
+def _cumsum(x: Array) -> Array:
+    return jax.lax.platform_dependent(x, cpu=_doubling_cumsum, default=lambda x: x.cumsum(axis=-1))
+
+
+def _doubling_cumsum(x: Array) -> Array:
+    """log₂ N shifted additions, which a CPU vectorises and XLA's own running sum does not."""
+    for bit in range((x.shape[-1] - 1).bit_length()):
+        x = jax.lax.optimization_barrier(x)  # fused, each pass would redo all the earlier ones
+        x += jnp.pad(x[..., : -(2**bit)], [(0, 0)] * (x.ndim - 1) + [(2**bit, 0)])
+    return x
+
+
+_ordered_cumsum.defjvps(lambda tangent, _sums, _probs: _cumsum(tangent))
 
 
 def left_truncated_variance(

@@ -119,6 +119,19 @@ CASES = {
         td.quantile_td_loss, {"quantiles": normal(A, N)}, {"next_quantiles": normal(A, M)}
     ),
 }
+# Their derivatives are tested as parts of the cases above, or they have none.
+PARTS = {
+    "cross-entropy": Case(categorical.categorical_loss, CASES["kl"].batched),
+    "huber": Case(huber.huber_loss, {"error": normal()}, {"kappa": np.array(0.8)}),
+    "take": Case(td.take_action, {"values": normal(A, N), "actions": index(A)}),
+    "target": Case(
+        td.bellman_target,
+        {"reward": normal(), "next_distribution": Distribution(normal(N), simplex(N))},
+        discount=0.9,
+    ),
+    "crossing": Case(quantile.crossing_rate, {"quantiles": normal(N)}),
+    "distort": Case(Risk("norm", 3).distort, {"taus": simplex(N)}),
+}
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
@@ -160,7 +173,7 @@ def test_vmap_and_two_derivatives_match_the_batched_call(case):
     assert_allclose(second[1], (reverse[2] - reverse[0]) / (2 * h), rtol=1e-4, atol=1e-6)
 
 
-@each_case
+@pytest.mark.parametrize("case", (CASES | PARTS).values(), ids=CASES | PARTS)
 def test_annotations_hold_and_accelerators_lower(case):
     checked = partial(jaxtyped(typechecker=beartype)(case.function), **case.fixed)
     exported = jax.export.export(jax.jit(checked), platforms=["cuda", "tpu"])

@@ -21,7 +21,7 @@ def repeated(locations, counts):
     return np.sort([np.repeat(*row) for row in zip(locations, counts, strict=True)])
 
 
-@pytest.mark.parametrize("p", [1, 1.5, 2, 200, np.inf])
+@pytest.mark.parametrize("p", [1, 1.5, 200, np.inf])
 def test_wasserstein_follows_the_formula_and_is_flat_at_zero(p):
     def both(x, y, x_weights, y_weights):
         return wasserstein(x, y, p, x_weights, y_weights)

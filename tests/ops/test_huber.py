@@ -92,3 +92,9 @@ def test_huber_loss_by_hand():
 def test_a_meaningless_kappa_is_refused(kappa):
     with pytest.raises(ValueError, match="kappa"):
         quantile_huber_loss([0], [0.5], [1], kappa)
+
+
+def test_numpy_constants_can_be_mapped_under_jit():
+    quantiles, taus, targets = (x.astype(np.float32) for x in example(3, 5, 7))
+    losses = jax.jit(lambda x: jax.vmap(quantile_huber_loss)(x, taus, targets))(quantiles)
+    assert_allclose(losses, reference(quantiles, taus, targets, 1)[0], rtol=1e-5)

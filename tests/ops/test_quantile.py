@@ -16,9 +16,10 @@ from distjax.ops.quantile import (
 head, variance = jax.jit(non_crossing_quantiles), jax.jit(left_truncated_variance)
 
 
-def test_non_crossing_quantiles_follow_the_formula():
+@pytest.mark.parametrize("n", [1, 16, 17, 1000])
+def test_non_crossing_quantiles_follow_the_formula(n):
     rng = np.random.default_rng(0)
-    logits, scale, offset = rng.normal(size=(3, 1000)), np.array([2, -1, 0.5]), rng.normal(size=3)
+    logits, scale, offset = rng.normal(size=(3, n)), np.array([2, -1, 0.5]), rng.normal(size=3)
     fractions = np.cumsum(np.exp(logits), -1) / np.exp(logits).sum(-1, keepdims=True)
     expected = np.maximum(scale, 0)[:, None] * fractions + offset[:, None]
     assert_allclose(head(logits, scale, offset), expected, atol=1e-6)
