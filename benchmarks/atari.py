@@ -46,14 +46,15 @@ def baseline_turns(case: Case) -> Iterator[Turn]:
 
 def _serve(pipe: Any) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    while request := pipe.recv():
-        contender, case = request
-        with contender(case) as turn:
-            turn(0.3)
-            pipe.send("ready")
-            while seconds := pipe.recv():
-                pipe.send(turn(seconds))
-        del turn
+    with contextlib.suppress(EOFError):
+        while True:
+            contender, case = pipe.recv()
+            with contender(case) as turn:
+                turn(0.3)
+                pipe.send("ready")
+                while seconds := pipe.recv():
+                    pipe.send(turn(seconds))
+            del turn
 
 
 class Arena:

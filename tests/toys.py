@@ -96,12 +96,18 @@ class Fragile(Pictures):
 
 
 class Slow(Pictures):
+    seconds = 0.001
+
     def step(self, action):
-        time.sleep(0.001)
+        time.sleep(self.seconds)
         return super().step(action)
 
 
-for toy in (Known, Arms, Pictures, Poisoned, Fragile, Slow):
+class Sleepy(Slow):
+    seconds = 0.02
+
+
+for toy in (Known, Arms, Pictures, Poisoned, Fragile, Slow, Sleepy):
     gym.register(f"{toy.__name__}-v0", toy)
 
 

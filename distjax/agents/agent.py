@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from distjax.agents.batch import Batch
 from distjax.agents.heads.base import Loss, Prediction
 from distjax.agents.model import Model
-from distjax.agents.optimizer import step_if
+from distjax.agents.optimizer import Optimizer
 from distjax.agents.schedule import Schedule
 from distjax.agents.target import GreedyTarget
 from distjax.networks.network import Params
@@ -44,13 +44,13 @@ class Agent:
     model: Model
     target: GreedyTarget
     loss: Callable[[Prediction, Distribution], Loss]
-    optimizer: optax.GradientTransformation
+    optimizer: Optimizer
     schedule: Schedule
 
     def init(self, key: Array) -> TrainState:
         """Fresh weights, and a target network equal to them."""
         params = self.model.init(key)
-        return self.sync_target(TrainState(params, None, self.optimizer.init(params)))
+        return self.sync_target(TrainState(params, None, self.optimizer.rule.init(params)))
 
     def act(
         self, params: Params, observations: Array, key: Array, steps: ArrayLike
@@ -84,8 +84,8 @@ class Agent:
         )
         norm = optax.tree.norm(grads)
         finite = jnp.isfinite(value) & jnp.isfinite(norm)
-        params, optimizer_state = step_if(
-            finite, self.optimizer, grads, state.params, state.optimizer_state
+        params, optimizer_state = self.optimizer.step_if(
+            finite, grads, norm, state.params, state.optimizer_state
         )
 
         metrics = {"loss": value, "gradient_norm": norm, "q": prediction.distribution.mean()}

@@ -13,7 +13,7 @@ from distjax.config import settings
 from distjax.config.spec import Spec
 from distjax.networks.layers import Dense, NoisyDense
 from distjax.networks.torsos import encode
-from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, independent_noise, signed_root
+from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, draw_factors, independent_noise
 
 Params = Any
 LayerNoise = Mapping[str, Noise]
@@ -93,8 +93,8 @@ class Network(nn.Module):
             }
         # One call of the generator for all layers: small networks spend more time there than here.
         sizes = [size for outputs, inputs in shapes.values() for size in (inputs, outputs)]
-        normals = jax.random.normal(key, (*batch, sum(sizes)))
-        pieces = jnp.split(signed_root(normals) if factorised else normals, np.cumsum(sizes), -1)
+        draw = draw_factors if factorised else jax.random.normal
+        pieces = jnp.split(draw(key, (*batch, sum(sizes))), np.cumsum(sizes), axis=-1)
         return {
             name: FactorisedNoise(inputs, outputs) if factorised else OutputNoise(outputs)
             for name, inputs, outputs in zip(shapes, pieces[::2], pieces[1::2], strict=False)

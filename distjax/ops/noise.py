@@ -1,5 +1,6 @@
 """Noisy linear layers (Fortunato et al. 2018). The noise is an argument, never hidden state."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -46,16 +47,26 @@ class OutputNoise(NamedTuple):
 Noise = FactorisedNoise | IndependentNoise | OutputNoise
 
 
-def signed_root(x: Array) -> Array:
-    """f(x) = sign(x) √|x|, which shapes each factor."""
-    return jnp.sign(x) * jnp.sqrt(jnp.abs(x))
+def draw_factors(key: Array, shape: tuple[int, ...]) -> Array:
+    """f(ε) = sign(ε) √|ε| of standard normals."""
+
+    def signed_root(x: Array) -> Array:
+        return jnp.sign(x) * jnp.sqrt(jnp.abs(x))
+
+    # A loop's result is stored. Without one, a CPU would sample again for every weight.
+    halves = jax.lax.platform_dependent(
+        jax.random.normal(key, (2, (math.prod(shape) + 1) // 2)),
+        cpu=lambda normals: jax.lax.map(signed_root, normals),
+        default=signed_root,
+    )
+    return halves.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 def factorised_noise(
     key: Array, inputs: int, outputs: int, batch: tuple[int, ...] = ()
 ) -> FactorisedNoise:
     """One draw for a layer, or one for each example of `batch`."""
-    factors = signed_root(jax.random.normal(key, (*batch, inputs + outputs)))
+    factors = draw_factors(key, (*batch, inputs + outputs))
     return FactorisedNoise(factors[..., :inputs], factors[..., inputs:])
 
 
@@ -101,10 +112,10 @@ def noisy_linear(x: ArrayLike, weights: NoisyWeights, noise: Noise | None = None
 def _noisy_product(x: Array, weights: NoisyWeights, noise: Noise) -> Array:
     """`(μ_w + σ_w ⊙ ε_w) x`."""
     mu, sigma = weights.weight, weights.weight_sigma
+    factorised = isinstance(noise, FactorisedNoise)
     if noise[-1].ndim == 1:
-        epsilon = noise[0] if noise[0].ndim == 2 else jnp.outer(noise[-1], noise[0])
-        return linear(x, mu + sigma * epsilon)
-    if isinstance(noise, FactorisedNoise):
+        return linear(x, mu + sigma * (jnp.outer(noise[-1], noise[0]) if factorised else noise[0]))
+    if factorised:
         # A matrix for each example is never built: ε_out ⊙ σ (ε_in ⊙ x) is the same.
         inputs, outputs = (_per_example(factor, x) for factor in noise)
         return linear(x, mu) + outputs * linear(x * inputs, sigma)

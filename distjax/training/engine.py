@@ -14,7 +14,7 @@ from distjax.config.spec import Spec
 from distjax.networks.network import Params, weight_sigmas
 from distjax.replay.buffer import Arrival
 from distjax.training.placement import OneDevice
-from distjax.training.runtime import compiler_options, keep_freed_memory
+from distjax.training.runtime import compiler_options
 from distjax.training.step import LoopState, LoopStep, Tally
 
 
@@ -50,7 +50,6 @@ class Engine:
 
     def start(self, seeds: Sequence[int]) -> None:
         """Allocates the state of a fresh run for each seed."""
-        keep_freed_memory()
         self.members = len(seeds)
         frames = self.placement.allocate(self.shapes.replay.ring.frames)
         self.state = self._init(

@@ -21,7 +21,7 @@ from distjax.training.loop import Loop
 from distjax.training.memory import Budget, check_memory
 from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
 from distjax.training.plan import Job, plan
-from distjax.training.runtime import use_compilation_cache
+from distjax.training.runtime import keep_freed_memory, use_compilation_cache
 
 Start = tuple[Job, Archive | None]
 
@@ -39,6 +39,7 @@ def train(config: Config, *, quiet: bool = False) -> Any:
     Returns the `Run`, or a list of them if `config.seeds` is more than 1. Raises `ConfigError`
     before any long work, `Interrupted` once a signal has saved the run, and otherwise `RunError`.
     """
+    keep_freed_memory()
     hosts.connect(config.devices)
     if config.devices.coordinator == "auto":
         config = replace(config, {"devices.rank": jax.process_index()})

@@ -20,6 +20,7 @@ from distjax.training.launch import place, wants_vmap
 from distjax.training.memory import check_memory, tree_bytes
 from distjax.training.pipeline import Pipeline, open_training_stream
 from distjax.training.plan import resolve
+from distjax.training.runtime import keep_freed_memory
 
 WARMUP_STEPS = 1000
 PAPER_FRAMES = 200_000_000
@@ -55,6 +56,7 @@ def warm_pipeline(config: Config) -> Iterator[tuple[Pipeline, float]]:
     """The training loop just past a short warm-up, and the seconds that it took to compile."""
     if config.devices.hosts > 1:
         raise ConfigError("bench times one host: leave out --devices.hosts")
+    keep_freed_memory()
     config, spec, _ = resolve(replace(config, {"replay.warmup": WARMUP_STEPS}))
     seeds = range(config.seed, config.seed + (config.seeds if wants_vmap(config) else 1))
     started = time.perf_counter()
