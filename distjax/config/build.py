@@ -7,7 +7,7 @@ from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.games import find_game
 from distjax.config.parts import is_own
-from distjax.config.recipes import OUTSIDE_ATARI, RECIPES
+from distjax.config.recipes import OUTSIDE_ATARI, RECIPES, SCALAR_KAPPA_OUTSIDE_ATARI
 from distjax.config.settings import Config
 from distjax.config.values import SETTINGS, flatten, get, parse, replace
 
@@ -30,6 +30,8 @@ def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more:
     config = replace(Config(recipe=name), RECIPES[name].settings)
     if find_game(parse("env", given.get("env", config.env))) is None:
         config = replace(config, OUTSIDE_ATARI)
+        if parse("head.kind", given.get("head.kind", config.head.kind)) == "scalar":
+            config = replace(config, {"head.kappa": SCALAR_KAPPA_OUTSIDE_ATARI})
     config = checked(replace(config, given))
     if "environment.protocol" in given and config.environment.protocol != parse(
         "environment.protocol", given["environment.protocol"]

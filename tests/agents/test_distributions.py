@@ -50,8 +50,7 @@ def test_the_distribution_converges(tmp_path, kind):
 
 
 def test_the_scalar_head_learns_the_mean(tmp_path):
-    # Huber's loss is the squared one only within κ.
-    values = learnt(tmp_path, {"kind": "scalar", "kappa": 10}).mean()
+    values = learnt(tmp_path, {"kind": "scalar"}).mean()
     means = [[np.dot(*truth)] * 2 for truth in TRUTH]
     np.testing.assert_allclose(values, means, atol=TOLERANCE)
 

@@ -18,7 +18,7 @@ SPEC = distjax.Spec(shape=(4,), num_actions=3)
 BATCH = random_batch(SPEC, 6)
 KEY = jax.random.PRNGKey(0)
 HEADS = {
-    "scalar": {},
+    "scalar": {"kappa": 1},
     "categorical": {"atoms": 7, "v_min": -2, "v_max": 3},
     "quantile": {"atoms": 7},
     "non-crossing": {"atoms": 7},
