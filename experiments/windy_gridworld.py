@@ -5,9 +5,7 @@ policy from the same episodes. As in the paper, the truth is 1000 Monte Carlo ro
 model is known, the exact distribution and the fixed point that QRTD aims at are computed too.
 """
 
-import argparse
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -16,11 +14,11 @@ import numpy as np
 from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import stats
 
 from distjax.ops.distances import quantile_projection, wasserstein
 from distjax.ops.distribution import Distribution
 from distjax.ops.tabular import TabularMDP, TabularStep, bellman_operator, quantile_td_update
+from experiments.common import describe, interval, study_parser
 
 COLUMNS, ROWS = 11, 14
 WALL_COLUMN, DOOR_ROW = 5, 10
@@ -169,15 +167,6 @@ def errors(results: Results) -> tuple[dict[str, np.ndarray], dict[str, np.ndarra
     return squared, {name: np.asarray(wasserstein(atoms, truth)) for name, atoms in learnt.items()}
 
 
-def interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over seeds and the half-width of its 95% Student interval."""
-    return samples.mean(axis=0), stats.t.ppf(0.975, len(samples) - 1) * stats.sem(samples, axis=0)
-
-
-def describe(samples: np.ndarray) -> str:
-    return "{:.3g} ± {:.2g}".format(*interval(samples))
-
-
 def findings(results: Results) -> list[str]:
     locations, weights = results.exact
     final = results.quantiles[:, -1]
@@ -254,13 +243,11 @@ def draw(results: Results) -> Figure:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the figure")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser = study_parser(__doc__, seeds=10)
     parser.add_argument("--episodes", type=int, default=10_000)
     arguments = parser.parse_args()
-    if arguments.seeds < 2 or arguments.episodes < 1:
-        parser.error("an interval needs at least 2 seeds and 1 episode")
+    if arguments.episodes < 1:
+        parser.error("--episodes must be at least 1")
     arguments.out.mkdir(parents=True, exist_ok=True)
     results = run(arguments.seeds, arguments.episodes)
     print("\n".join(findings(results)))

@@ -4,6 +4,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+# Most tests spend their time compiling.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache")
 os.environ["PYTHONPATH"] = str(ROOT)
 

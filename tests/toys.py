@@ -85,12 +85,12 @@ class Poisoned(Pictures):
 
 
 class Fragile(Pictures):
-    """Breaks or hangs when the variable FRAGILE says so."""
+    """Breaks or hangs on its second step when the variable FRAGILE says so."""
 
     def step(self, action):
-        if os.environ.get("FRAGILE") == "break":
+        if self.state and os.environ.get("FRAGILE") == "break":
             raise RuntimeError("the toy broke")
-        if os.environ.get("FRAGILE") == "hang":
+        if self.state and os.environ.get("FRAGILE") == "hang":
             time.sleep(600)
         return super().step(action)
 

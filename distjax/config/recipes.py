@@ -88,12 +88,12 @@ RECIPES = {
 
 # Outside Atari a recipe keeps its parts and takes this size and schedule.
 OUTSIDE_ATARI: Settings = {
-    "frames": 200_000,
+    "frames": 150_000,
     "environment.clip_rewards": False,
     "network.hidden": 64,
     "target.period": 192,
     "optimizer.kind": "adam",
-    "optimizer.learning_rate": 4e-3,
+    "optimizer.learning_rate": 2e-3,
     "optimizer.eps": 1e-5,
     "optimizer.max_norm": 10,
     "optimizer.decay": 0.01,
@@ -101,7 +101,7 @@ OUTSIDE_ATARI: Settings = {
     "replay.warmup": 1_000,
     "replay.batch": 64,
     "policy.epsilon_steps": 20_000,
-    "eval.period": 40_000,
+    "eval.period": 30_000,
     "eval.epsilon": 0,
 }
 # Errors there are not bounded by clipped rewards, and at κ = 1 a scalar head would learn a median.

@@ -42,13 +42,14 @@ class ConvTorso(nn.Module):
 
 
 class MLPTorso(nn.Module):
-    """One dense layer; the streams add a second."""
+    """One dense layer, normalised since observations come in any units. The streams add another."""
 
     width: int
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        return nn.relu(Dense(self.width, name="dense")(x.reshape(len(x), -1)))
+        x = Dense(self.width, name="dense")(x.reshape(len(x), -1))
+        return nn.relu(nn.LayerNorm(name="norm")(x))
 
 
 def default_torso(spec: Spec) -> str:

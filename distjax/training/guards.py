@@ -42,10 +42,14 @@ class Guard:
         """Says that this thread has no more work to be watched."""
         self._quiet_seconds.pop(threading.get_ident(), None)
 
-    def __enter__(self) -> Self:
+    def catch_signals(self) -> None:
+        """From now on, when there is something to save. A second Ctrl-C still stops at once."""
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._handlers[number] = signal.signal(number, self._note)
+
+    def __enter__(self) -> Self:
+        self.beat()
         self._watchdog.start()
         return self
 

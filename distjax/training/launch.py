@@ -43,16 +43,16 @@ def train(config: Config, *, quiet: bool = False) -> Any:
     hosts.connect(config.devices)
     if config.devices.coordinator == "auto":
         config = replace(config, {"devices.rank": jax.process_index()})
-    jobs = plan(config)
-    display = Display(quiet or not hosts.is_lead())
-    unfinished = []
-    for job in jobs:
-        if claim.is_finished(job.config, job.run):
-            display.say(f"{job.run.path} is finished; a larger --frames extends it")
-        else:
-            unfinished.append(job)
-    if unfinished:
-        _train(unfinished, display)
+    with Guard(config.checkpoint.stall_seconds) as guard:
+        jobs, unfinished = plan(config), []
+        display = Display(quiet or not hosts.is_lead())
+        for job in jobs:
+            if claim.is_finished(job.config, job.run):
+                display.say(f"{job.run.path} is finished; a larger --frames extends it")
+            else:
+                unfinished.append(job)
+        if unfinished:
+            _train(unfinished, guard, display)
     return jobs[0].run if config.seeds == 1 else [job.run for job in jobs]
 
 
@@ -77,7 +77,7 @@ def wants_vmap(config: Config) -> bool:
     return config.devices.vmap
 
 
-def _train(jobs: list[Job], display: Display) -> None:
+def _train(jobs: list[Job], guard: Guard, display: Display) -> None:
     use_compilation_cache()
     config, spec = jobs[0].config, jobs[0].spec
     vmap = wants_vmap(config)
@@ -100,7 +100,8 @@ def _train(jobs: list[Job], display: Display) -> None:
             for i, device in enumerate(devices)
         ]
         _announce(jobs[0], engine, budget, display)
-        guard = held.enter_context(Guard(config.checkpoint.stall_seconds))
+        guard.catch_signals()
+        guard.rest()
         held.enter_context(display)
         _run_side_by_side(queues, guard, display)
 

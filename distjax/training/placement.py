@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_sharding
 
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
@@ -22,7 +22,7 @@ class OneDevice:
 
     def __init__(self, device: Any) -> None:
         self.devices = [device]
-        self.whole: Any = SingleDeviceSharding(device)
+        self.whole: Any = make_single_device_sharding(device)
         self.by_env: Any = self.whole
         self.replay_layout: Any = self.whole
         self.frames_layout: Any = self.whole

@@ -135,7 +135,8 @@ def test_a_folder_cannot_make_its_code_run(run, tmp_path, monkeypatch):
 
 
 def test_a_folder_of_format_1_opens_whole(tmp_path):
-    run = distjax.Run(shutil.copytree(FIXTURES / "format-1", tmp_path / "run"))
+    shutil.unpack_archive(FIXTURES / "format-1.zip", tmp_path)
+    run = distjax.Run(tmp_path)
     expected = json.loads((FIXTURES / "format-1.json").read_text())
     for weights, values in expected.items():
         actual = distjax.load(run, weights=weights).q_values(PICTURES)

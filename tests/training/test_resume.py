@@ -168,9 +168,14 @@ def test_a_live_run_is_locked_and_sigterm_saves_it(tmp_path):
 
 
 def test_a_stalled_run_exits(tmp_path):
-    settings = {"env": "tests.toys:Fragile-v0", "checkpoint.stall_seconds": 2}
+    settings = {"env": "tests.toys:Fragile-v0", "checkpoint.stall_seconds": 15}
     process = start(tmp_path, settings, env=os.environ | {"FRAGILE": "hang"})
-    assert "no progress for 2 s" in process.communicate(timeout=120)[0]
+    try:
+        output = process.communicate(timeout=120)[0]
+    finally:
+        process.kill()
+    assert "no progress for 15 s" in output
+    assert "toys.py" in output
     assert process.returncode == 3
 
 

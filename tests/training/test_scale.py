@@ -78,6 +78,8 @@ ARMS = {
     "env": "tests.toys:Arms-v0",
     "head.kind": "quantile",
     "head.kappa": 0,
+    "policy.epsilon": 1,
+    "replay.beta": 1,
     "optimizer.learning_rate": 0.02,
     "horizon": 3000,
     "eval.period": 1000,

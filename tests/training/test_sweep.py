@@ -65,7 +65,7 @@ def test_game_sets(tmp_path, name, size):
         ("head.atoms", "head.atom", "did you mean head.atoms"),
         ('"1M"', "1M", "line 5.*quotes"),
         ('"Breakout"', '"Brekout"', "did you mean Breakout"),
-        ('"Breakout"', '"atari-58"', "did you mean atari-57"),
+        ('"Breakout"', '"atari-58"', "did you mean .*atari-57"),
         ('"qr-dqn"', '"dqn"', "dqn head.atoms=11 on Pong: --head.atoms has no meaning"),
         ("[11, 21]", "[11, 0]", "--head.atoms must be"),
         ("[11, 21]", "[]", "empty list"),

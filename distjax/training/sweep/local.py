@@ -32,6 +32,7 @@ def run_here(tasks: list[Task], jobs: int | None, say: Callable[[str], None]) ->
     waiting = tasks[::-1]
     running: dict[subprocess.Popen, tuple[Task, dict[str, str]]] = {}
     with Guard() as guard:
+        guard.catch_signals()
         try:
             while (waiting or running) and not guard.signal:
                 while waiting and free:
