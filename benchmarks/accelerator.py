@@ -24,7 +24,8 @@ from distjax.training.step import LoopStep
 
 PONG = {"env": "Pong", "environment.backend": "ale"}
 CHECKED = ("rainbow", "nc-qr-dqn-dltv", "iqn", "dqn")
-TOLERANCES = {"float32": 0.01, "bfloat16": 0.15}
+# "exact" forbids the TF32 products that a GPU takes for float32 by default, and in training.
+TOLERANCES = {"exact": 0.01, "float32": 0.1, "bfloat16": 0.15}
 TUNINGS = {
     "32 environments": {"environment.count": 32},
     "64 environments": {"environment.count": 64},
@@ -36,7 +37,10 @@ ENVS, STEPS = 4, 12
 
 def gradient(recipe: str, precision: str, device: jax.Device) -> np.ndarray:
     """Of one update on a replay of random frames, which is filled and drawn from on `device`."""
-    settings = PONG | {"network.precision": precision, "optimizer.kind": optax.sgd(1.0)}
+    settings = PONG | {
+        "network.precision": precision.replace("exact", "float32"),
+        "optimizer.kind": optax.sgd(1.0),
+    }
     config, spec, _ = resolve(distjax.configure(recipe, settings))
     replay = distjax.Replay(spec, 64, ENVS, config.target.n, priority=config.replay.priority)
     step = LoopStep(distjax.make_agent(config, spec), replay)
@@ -55,12 +59,12 @@ def gradient(recipe: str, precision: str, device: jax.Device) -> np.ndarray:
         change = optax.tree.sub(train.params, step.update(train, state, keys.learn)[0].params)
         return jax.numpy.concatenate([leaf.ravel() for leaf in jax.tree.leaves(change)])
 
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest" if precision == "exact" else None):
         return np.asarray(run(jax.device_put(arrivals, device)))
 
 
 def check(recipe: str, precision: str) -> str:
-    expected = gradient(recipe, "float32", jax.devices("cpu")[0])
+    expected = gradient(recipe, "exact", jax.devices("cpu")[0])
     actual = gradient(recipe, precision, jax.devices()[0])
     error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
     verdict = "ok" if error < TOLERANCES[precision] else "FAILED"
@@ -77,7 +81,11 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=6.5)
     deadline, arena = time.monotonic() + 60 * parser.parse_args().minutes, Arena()
     rows: dict[str, Callable[[], str]] = {}
-    for recipe, precision in [*((name, "float32") for name in CHECKED), ("rainbow", "bfloat16")]:
+    for recipe, precision in [
+        *((name, "exact") for name in CHECKED),
+        ("rainbow", "float32"),
+        ("rainbow", "bfloat16"),
+    ]:
         rows[f"check {recipe} {precision}"] = functools.partial(check, recipe, precision)
     timings = {
         name: functools.partial(arena.against_baseline, name, (name, PONG), 3, 1.0)

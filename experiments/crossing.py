@@ -33,7 +33,7 @@ def draw(results: dict[str, list[History]]) -> Figure:
         first = histories[0]
         for axes, moment in zip(row, SHOWN_MOMENTS, strict=False):
             for action, curve in enumerate(first.locations[moment, SHOWN_STATE]):
-                best = action == NoisyChain.OPTIMAL[SHOWN_STATE]
+                best = action == int(NoisyChain.OPTIMAL[SHOWN_STATE])
                 axes.plot(
                     taus, curve, f"C{action + 2}", label=f"action {action}" + best * " (best)"
                 )

@@ -8,7 +8,16 @@ import numpy as np
 StepResult = tuple[int, float, bool, bool, dict[str, Any]]
 
 
-class NoisyChain(gym.Env):
+class Chain(gym.Env):
+    """Starts in state 0."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict]:
+        super().reset(seed=seed)
+        self.state = 0
+        return self.state, {}
+
+
+class NoisyChain(Chain):
     """Eight steps to the end. In each, one of three actions pays 0.25 more, under unit noise."""
 
     LENGTH = 8
@@ -17,25 +26,19 @@ class NoisyChain(gym.Env):
     observation_space = gym.spaces.Discrete(LENGTH)
     action_space = gym.spaces.Discrete(3)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict]:
-        super().reset(seed=seed)
-        self.state = 0
-        return self.state, {}
-
     def step(self, action: int) -> StepResult:
         reward = self.GAP * (action == self.OPTIMAL[self.state]) + self.np_random.normal()
         self.state += 1
         return self.state % self.LENGTH, reward, self.state == self.LENGTH, False, {}
 
 
-class Lock(gym.Env):
+class Lock(Chain):
     """A combination lock: only twelve right actions in a row pay, and a wrong one ends the game."""
 
     LENGTH = 12
     OPTIMAL = np.array([1, 0, 0, 1, 1, 1, 0, 1, 0, 0, 1, 0])
     observation_space = gym.spaces.Discrete(LENGTH)
     action_space = gym.spaces.Discrete(2)
-    reset = NoisyChain.reset
 
     def step(self, action: int) -> StepResult:
         if action != self.OPTIMAL[self.state]:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 import distjax
+from distjax.envs import env_seeds
 
 
 class Toy(gym.Env):
@@ -84,6 +85,15 @@ class Poisoned(Pictures):
         return observation, np.nan if self.steps > 100 else reward, *rest
 
 
+class Unlucky(Poisoned):
+    """Poisoned only in the first environment of seed 0's first launch."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed not in (None, env_seeds(0, "train", 0, 1)[0]):
+            self.steps = -np.inf
+        return super().reset(seed=seed)
+
+
 class Fragile(Pictures):
     """Breaks or hangs on its second step when the variable FRAGILE says so."""
 
@@ -107,7 +117,7 @@ class Sleepy(Slow):
     seconds = 0.02
 
 
-for toy in (Known, Arms, Pictures, Poisoned, Fragile, Slow, Sleepy):
+for toy in (Known, Arms, Pictures, Poisoned, Unlucky, Fragile, Slow, Sleepy):
     gym.register(f"{toy.__name__}-v0", toy)
 
 

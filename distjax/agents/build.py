@@ -13,7 +13,6 @@ from distjax.agents.schedule import Schedule
 from distjax.agents.target import GreedyTarget
 from distjax.config.build import with_head_sizes
 from distjax.config.errors import ConfigError
-from distjax.config.games import find_game
 from distjax.config.parts import load_part
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
@@ -75,8 +74,6 @@ def _make_head(config: Config) -> heads.Head:
 
 def _support(config: Config) -> tuple[float, float]:
     low, high = config.head.v_min, config.head.v_max
-    if find_game(config.env) and config.environment.clip_rewards:
-        low, high = -10.0 if low is None else low, 10.0 if high is None else high
     if low is None or high is None:
         raise ConfigError(
             f"the range of {config.env}'s discounted returns is not known, and a categorical head "

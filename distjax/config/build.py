@@ -7,7 +7,12 @@ from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.games import find_game
 from distjax.config.parts import is_own
-from distjax.config.recipes import OUTSIDE_ATARI, RECIPES, SCALAR_KAPPA_OUTSIDE_ATARI
+from distjax.config.recipes import (
+    EPSILON_OUTSIDE_ATARI,
+    OUTSIDE_ATARI,
+    RECIPES,
+    SCALAR_OUTSIDE_ATARI,
+)
 from distjax.config.settings import Config
 from distjax.config.values import SETTINGS, flatten, get, parse, replace
 
@@ -29,9 +34,12 @@ def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more:
     given = flatten(settings or {}) | flatten(more)
     config = replace(Config(recipe=name), RECIPES[name].settings)
     if find_game(parse("env", given.get("env", config.env))) is None:
-        config = replace(config, OUTSIDE_ATARI)
+        epsilon = EPSILON_OUTSIDE_ATARI if config.policy.epsilon else 0
+        config = replace(config, OUTSIDE_ATARI | {"policy.epsilon": epsilon})
         if parse("head.kind", given.get("head.kind", config.head.kind)) == "scalar":
-            config = replace(config, {"head.kappa": SCALAR_KAPPA_OUTSIDE_ATARI})
+            config = replace(config, SCALAR_OUTSIDE_ATARI)
+    if parse("policy.dltv", given.get("policy.dltv", 0)):
+        config = replace(config, {"policy.epsilon": 0})  # the bonus takes the place of ε-greedy
     config = checked(replace(config, given))
     if "environment.protocol" in given and config.environment.protocol != parse(
         "environment.protocol", given["environment.protocol"]
@@ -53,11 +61,13 @@ def checked(config: Config) -> Config:
 
 
 def with_head_sizes(config: Config) -> Config:
-    """Fills in the sizes of a built-in head that were left to their defaults."""
+    """Fills in the sizes of a built-in head, and Atari's support, if they were left to their defaults."""
     atari = find_game(config.env) is not None
     sizes = {}
     if config.head.kind == "categorical":
         sizes = {"atoms": 51}
+        if atari and config.environment.clip_rewards:
+            sizes |= {"v_min": -10, "v_max": 10}
     elif config.head.kind == "implicit":
         samples, policy_samples = (64, 32) if atari else (8, 16)
         sizes = {"samples": samples, "target_samples": samples, "policy_samples": policy_samples}

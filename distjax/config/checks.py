@@ -1,14 +1,16 @@
 """Mixes of settings that have no meaning, refused by name."""
 
-from collections.abc import Iterable
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from distjax.config.errors import ConfigError
 from distjax.config.games import find_game
-from distjax.config.parts import is_own
+from distjax.config.parts import BUILT_IN, is_own
 from distjax.config.risk import parse_risk
 from distjax.config.settings import MAX_COUNT, Config
-from distjax.config.values import flag
+from distjax.config.values import flag, get
 
 _IMPLICIT = (
     "samples", "target_samples", "policy_samples", "embedding", "embedding_size", "activation",
@@ -29,7 +31,7 @@ def head_settings(kind: Any) -> tuple[str, ...]:
 
 
 def check_effect(config: Config, given: Iterable[str]) -> None:
-    """Refuses a setting that the user gave and that this agent would ignore."""
+    """Refuses a setting that the user gave and that this head or optimiser would ignore."""
     kind = "your own" if is_own(config.head.kind) else f"a {config.head.kind}"
     read_by_head = ("kind", "loss", *head_settings(config.head.kind))
     for path in given:
@@ -38,6 +40,19 @@ def check_effect(config: Config, given: Iterable[str]) -> None:
             raise ConfigError(f"{flag(path)} has no meaning for {kind} head")
         if group == "optimizer" and name != "kind" and is_own(config.optimizer.kind):
             raise ConfigError(f"{flag(path)} has no effect: your own optimiser is used as it is")
+
+
+@contextlib.contextmanager
+def blame_own_parts(config: Config) -> Iterator[None]:
+    """Turns an error in tracing an agent that has parts of the user's into one line."""
+    own = [flag(path) for path in BUILT_IN if is_own(get(config, path))]
+    try:
+        yield
+    except Exception as error:
+        if not own or isinstance(error, ConfigError):
+            raise
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise ConfigError(f"the agent fails with your {' and '.join(own)}: {cause}") from error
 
 
 def check_mix(config: Config) -> None:
@@ -72,6 +87,9 @@ def check_mix(config: Config) -> None:
         "--devices.rank must be below --devices.hosts": devices.rank >= devices.hosts,
         "--devices.hosts above 1 and --devices.coordinator go together": (
             (devices.hosts > 1) != (devices.coordinator is not None)
+        ),
+        "--devices.coordinator takes host:port or auto": not re.fullmatch(
+            r"auto|.+:\d{1,5}", devices.coordinator or "auto"
         ),
         "--devices.vmap puts whole runs on a device, so it cannot go with --devices.count": (
             devices.vmap and devices.count > 1

@@ -61,6 +61,10 @@ def part_name(part: Any) -> str | None:
         return name
     if named is not part and dataclasses.is_dataclass(part):
         # Plain attributes tell one width of a torso from another when a run resumes.
-        plain = {k: v for k, v in vars(part).items() if isinstance(v, int | float) and k[0] != "_"}
+        plain = {
+            k: v
+            for k, v in vars(part).items()
+            if isinstance(v, int | float | str | tuple) and k[0] != "_" and " at 0x" not in repr(v)
+        }
         name += "(" + ", ".join(f"{key}={value}" for key, value in plain.items()) + ")"
     return f"<{name}>"

@@ -104,5 +104,7 @@ OUTSIDE_ATARI: Settings = {
     "eval.period": 30_000,
     "eval.epsilon": 0,
 }
+EPSILON_OUTSIDE_ATARI = 0.1
 # Errors there are not bounded by clipped rewards, and at κ = 1 a scalar head would learn a median.
-SCALAR_KAPPA_OUTSIDE_ATARI = 100
+# The loss is divided by κ, and Adam's eps with it.
+SCALAR_OUTSIDE_ATARI: Settings = {"head.kappa": 100, "optimizer.eps": 1e-7}

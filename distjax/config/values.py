@@ -94,7 +94,7 @@ def parse(path: str, given: Any) -> Any:
     if get_origin(kind) is Literal:
         return _choice(path, given, get_args(kind))
     if get_origin(kind) is tuple:
-        items = re.findall(r"[^\s,]+", given) if isinstance(given, str) else given
+        items = _split_counts(path, given) if isinstance(given, str) else given
         items = items if hasattr(items, "__iter__") else [items]
         return tuple(sorted({_number(path, item, int) for item in items}))
     if NoneType in get_args(kind):
@@ -115,6 +115,19 @@ def truth(name: str, given: Any) -> bool:
     if str(given).lower() not in _TRUTHS:
         raise ConfigError(f"{name} takes true or false, not {given!r}")
     return _TRUTHS[str(given).lower()]
+
+
+def _split_counts(path: str, text: str) -> Iterator[str]:
+    """Commas separate counts, unless they can only be those of 1,000,000."""
+    for word in re.findall(r"[^\s,]+(?:,[^\s,]+)*", text):
+        if not _THOUSANDS.fullmatch(word):
+            yield from word.split(",")
+        elif ",0" in word:
+            yield word
+        else:
+            raise ConfigError(
+                f"{flag(path)}: is {word} one count or several? Write 250k or 250, 500"
+            )
 
 
 def _choice(path: str, given: Any, choices: tuple[str, ...]) -> str:

@@ -8,8 +8,6 @@ from distjax.envs.catalogue import Description
 
 Range = tuple[float, float]
 
-ATARI_SUPPORT = (-10.0, 10.0)
-
 
 @dataclass(frozen=True)
 class Rewards:
@@ -52,11 +50,11 @@ def return_bounds(description: Description, gamma: float) -> Range | None:
     """Bounds on the discounted return from any state under any policy; None if there are none.
 
     They include 0, the return from a terminal state. The cap does not tighten them, since the
-    learner bootstraps through it. For Atari they are the papers' support and no true bound.
+    learner bootstraps through it. None is known for Atari.
     """
     clips = description.settings.clip_rewards
     if description.settings.backend != "gymnasium":
-        return ATARI_SUPPORT if clips else None
+        return None
     rewards = _known_rewards(description)
     if rewards is None:
         return None

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from distjax.agents.build import make_agent
+from distjax.config.checks import blame_own_parts
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
 from distjax.networks.network import Params, weight_sigmas
@@ -27,10 +28,11 @@ class Engine:
     def __init__(self, config: Config, spec: Spec, placement: OneDevice) -> None:
         self.config, self.spec, self.placement = config, spec, placement
         self.step = step = LoopStep(make_agent(config, spec), placement.replay(config, spec))
-        self.shapes: LoopState = jax.eval_shape(step.init, np.uint32(0))
-        _, _, tally = jax.eval_shape(
-            step.update, self.shapes.train, self.shapes.replay, self.shapes.keys.learn
-        )
+        with blame_own_parts(config):
+            self.shapes: LoopState = jax.eval_shape(step.init, np.uint32(0))
+            _, _, tally = jax.eval_shape(
+                step.update, self.shapes.train, self.shapes.replay, self.shapes.keys.learn
+            )
         whole, replay = placement.whole, placement.replay_layout
         priorities = getattr(replay, "priorities", replay)
 
@@ -56,6 +58,10 @@ class Engine:
             np.array(seeds, np.uint32).reshape(self.placement.runs)
         ).with_frames(frames)
         self.tally = self._empty_tally(self.state.keys)
+
+    def release(self) -> None:
+        """Frees the state, for the next run's."""
+        vars(self).pop("state", None)
 
     def act(self, arrival: Arrival) -> np.ndarray:
         """Writes a step and waits for the next actions."""

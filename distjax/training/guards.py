@@ -46,7 +46,7 @@ class Guard:
         """From now on, when there is something to save. A second Ctrl-C still stops at once."""
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
-                self._handlers[number] = signal.signal(number, self._note)
+                self._handlers.setdefault(number, signal.signal(number, self._note))
 
     def __enter__(self) -> Self:
         self.beat()

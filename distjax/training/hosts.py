@@ -20,12 +20,14 @@ def connect(settings: Devices) -> None:
     if settings.coordinator == "auto":
         jax.distributed.initialize()
     else:
+        # JAX listens on every interface, which hosts on one machine have no need of.
+        loopback = str(settings.coordinator).startswith(("127.", "localhost:", "[::1]"))
         jax.distributed.initialize(
             settings.coordinator,
             settings.hosts,
             settings.rank,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=settings.coordinator,
+            coordinator_bind_address=settings.coordinator if loopback else None,
         )
     if jax.process_count() != settings.hosts:
         raise ConfigError(f"--devices.hosts is {settings.hosts}, but {jax.process_count()} joined")

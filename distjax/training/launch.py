@@ -1,14 +1,13 @@
 """`distjax.train`: checks, claims the folders, spreads the seeds over devices, and runs."""
 
 import contextlib
-import signal
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple
 
 import jax
 
-from distjax.config.errors import ConfigError
+from distjax.config.errors import ConfigError, RunError
 from distjax.config.games import find_game
 from distjax.config.settings import Config
 from distjax.config.values import replace
@@ -17,11 +16,13 @@ from distjax.training.archive import Archive, numbered
 from distjax.training.display import Display, gigabytes
 from distjax.training.engine import Engine
 from distjax.training.guards import Guard
-from distjax.training.loop import Loop
+from distjax.training.loop import Diverged, Loop
 from distjax.training.memory import Budget, check_memory
 from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
 from distjax.training.plan import Job, plan
 from distjax.training.runtime import keep_freed_memory, use_compilation_cache
+
+PAUSE = -1  # in the place of a signal's number
 
 Start = tuple[Job, Archive | None]
 
@@ -51,8 +52,7 @@ def train(config: Config, *, quiet: bool = False) -> Any:
                 display.say(f"{job.run.path} is finished; a larger --frames extends it")
             else:
                 unfinished.append(job)
-        if unfinished:
-            _train(unfinished, guard, display)
+        _train_past_divergence(unfinished, guard, display)
     return jobs[0].run if config.seeds == 1 else [job.run for job in jobs]
 
 
@@ -77,6 +77,22 @@ def wants_vmap(config: Config) -> bool:
     return config.devices.vmap
 
 
+def _train_past_divergence(jobs: list[Job], guard: Guard, display: Display) -> None:
+    """Seeds are independent: when one diverges, the others go on from their checkpoints."""
+    failures = []
+    while jobs:
+        try:
+            _train(jobs, guard, display)
+            break
+        except Diverged as error:
+            failures.append(str(error))
+            healthy = (job for job in jobs if job.run not in error.runs)
+            jobs = [job for job in healthy if not claim.is_finished(job.config, job.run)]
+        guard.signal = max(guard.signal, 0)
+    if failures:
+        raise RunError("; ".join(failures))
+
+
 def _train(jobs: list[Job], guard: Guard, display: Display) -> None:
     use_compilation_cache()
     config, spec = jobs[0].config, jobs[0].spec
@@ -96,7 +112,7 @@ def _train(jobs: list[Job], guard: Guard, display: Display) -> None:
         for job in jobs if hosts.is_lead() else ():
             held.enter_context(claim.lock(job.run))
         queues = [
-            [pack(starts, device) for starts in _in_step(jobs[i :: len(devices)], vmap)]
+            [pack(starts, device) for starts in _in_step(jobs[i :: len(devices)], vmap, guard)]
             for i, device in enumerate(devices)
         ]
         _announce(jobs[0], engine, budget, display)
@@ -106,12 +122,12 @@ def _train(jobs: list[Job], guard: Guard, display: Display) -> None:
         _run_side_by_side(queues, guard, display)
 
 
-def _in_step(jobs: list[Job], vmap: bool) -> list[list[Start]]:
+def _in_step(jobs: list[Job], vmap: bool, guard: Guard) -> list[list[Start]]:
     """Groups runs that can start from the same moment; without `vmap`, each is alone."""
-    options = [
-        {checkpoint.facts["clock"]: checkpoint for checkpoint in claim.resumable(job.run)}
-        for job in jobs
-    ]
+    options = []
+    for job in jobs:
+        options.append({whole.facts["clock"]: whole for whole in claim.resumable(job.run)})
+        guard.beat()
     # A kill between two seeds' saves leaves one a checkpoint ahead: all go on from the one before.
     shared = set.intersection(*map(set, options)) if vmap else set()
     groups: dict[Any, list[Start]] = {}
@@ -130,15 +146,17 @@ def _run_side_by_side(queues: list[list[Pack]], guard: Guard, display: Display) 
             for job, checkpoint in starts:
                 display.say(_starting_from(job, checkpoint))
             jobs, checkpoints = zip(*starts, strict=True)
-            Loop(jobs, engine, guard, display).run(checkpoints)
-            del engine.state
+            try:
+                Loop(jobs, engine, guard, display).run(checkpoints)
+            finally:
+                engine.release()
 
     if len(queues) == 1:
         return run(queues[0])
     with ThreadPoolExecutor(len(queues)) as pool:
         for future in as_completed([pool.submit(run, queue) for queue in queues]):
             if future.exception():
-                guard.signal = guard.signal or signal.SIGTERM
+                guard.signal = guard.signal or PAUSE
                 future.result()
 
 

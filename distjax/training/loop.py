@@ -19,11 +19,20 @@ from distjax.training.guards import Guard, Interrupted
 from distjax.training.pipeline import Pipeline, open_training_stream
 from distjax.training.plan import Job
 from distjax.training.recorder import Recorder
+from distjax.training.run import Run
 
 LOG_SECONDS = 3.0
 SHORTEST_CHECKPOINT_SECONDS = 30.0
 SAVING_SHARE = 0.01
 STEPS_BETWEEN_HOST_VOTES = 16
+
+
+class Diverged(RunError):
+    """Some runs of a pack met a loss that is not finite. All were saved first."""
+
+    def __init__(self, message: str, runs: Sequence[Run] = ()) -> None:
+        super().__init__(message)
+        self.runs = runs
 
 
 class _Abandoned(Exception):
@@ -118,7 +127,7 @@ class Loop:
             label, score = _label(recorder), recorder.recent_score
             self.display.progress(label, frames, self.config.frames, rate, score)
         if failed:
-            self._stop_diverged(failed[0])
+            self._stop_diverged(failed)
 
     def _tick(self) -> float:
         """Adds the time since the last tick to each run's own."""
@@ -175,21 +184,21 @@ class Loop:
         self._checkpoint()
         raise Interrupted(
             f"stopped and saved at {self.pipeline.frames:,} frames; the same command resumes",
-            signal_number or signal.SIGTERM,
+            signal_number if signal_number > 0 else signal.SIGTERM,
         )
 
-    def _stop_diverged(self, recorder: Recorder) -> None:
-        leaves = jax.tree.leaves(self.engine.state.train.params)
-        good = all(np.isfinite(leaf).all() for leaf in leaves)
-        if good:
-            self._checkpoint()
-        raise RunError(
+    def _stop_diverged(self, failed: list[Recorder]) -> None:
+        for recorder in self.recorders:
+            # Bad updates were dropped, so only a faulty optimiser can have spoilt the weights.
+            weights = jax.tree.leaves(self.engine.weights(recorder.member))
+            if all(np.isfinite(leaf).all() for leaf in weights):
+                recorder.checkpoint()
+        runs = [recorder.job.run for recorder in failed]
+        kept = ", ".join(str(run.path) for run in runs if run.checkpoints())
+        raise Diverged(
             f"the loss or its gradient turned non-finite by frame {self.pipeline.frames:,}; "
-            + (
-                f"the last good weights are in {recorder.job.run.path}"
-                if recorder.job.run.checkpoints()
-                else "the optimiser spoilt the weights before the first checkpoint"
-            )
+            + (f"the last good weights are in {kept}" if kept else "no good weights were saved"),
+            runs,
         )
 
 

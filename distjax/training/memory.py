@@ -1,6 +1,7 @@
 """Whether a run fits its device, before anything is allocated."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,8 +64,10 @@ def _free_on_host() -> float:
     membership, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
     if not membership.exists():
         return free
-    group = Path(membership.read_text().strip().rpartition(":")[2].lstrip("/"))
-    limits = [root / folder / "memory.max" for folder in (group, *group.parents)]
+    limits = []
+    for controller, group in re.findall(r"^\d+:(memory|):/(.*)$", membership.read_text(), re.M):
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # cgroup v1 or v2
+        limits += [root / controller / up / name for up in (Path(group), *Path(group).parents)]
     sizes = [limit.read_text().strip() for limit in limits if limit.exists()]
     used = psutil.Process().memory_info().rss
     return min([free, *(int(size) - used for size in sizes if size.isdecimal())])

@@ -1,16 +1,21 @@
 """From a configuration to the runs that it stands for, with every default resolved. No JAX."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 from distjax.config.build import checked, with_head_sizes
 from distjax.config.errors import ConfigError
+from distjax.config.games import find_game
 from distjax.config.settings import MAX_COUNT, Config
 from distjax.config.spec import Spec
 from distjax.config.values import replace
 from distjax.envs import describe, return_bounds
 from distjax.training import claim
 from distjax.training.run import Run
+
+# A sweep asks about each game many times, and an emulator is slow to open.
+_describe_game = functools.cache(describe)
 
 
 class Resolved(NamedTuple):
@@ -32,8 +37,10 @@ class Job(NamedTuple):
 
 def resolve(config: Config) -> Resolved:
     """Fills in what depends on the environment: its back end, its cap, a categorical support."""
-    config = with_head_sizes(checked(config))
-    description = describe(config.env, config.environment)
+    config = checked(with_head_sizes(checked(config)))
+    description = (_describe_game if find_game(config.env) else describe)(
+        config.env, config.environment
+    )
     config = dataclasses.replace(
         config,
         env=description.env,

@@ -149,8 +149,8 @@ def _find_weights(run: Run, which: str | int) -> tuple[Archive, str, int]:
 
 def _find_snapshot(run: Run, which: str | int) -> tuple[Archive, str, int]:
     try:
-        frames = parse("checkpoint.snapshots", which)[0]
-    except (ConfigError, IndexError):
+        frames = parse("eval.period", which)  # any count of frames
+    except ConfigError:
         raise ConfigError(f"--weights takes final, best or a frame count, not {which!r}") from None
     # A snapshot is taken at the first vector step at or past the count that was asked for.
     late = run.config.environment.count * run.config.frames_per_step

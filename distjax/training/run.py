@@ -117,7 +117,12 @@ class Run(os.PathLike):
         """Frees the disk of a finished run's replay. It can then be loaded, but not extended."""
         if not self.progress().finished:
             raise RunError(f"{self.path} is not finished, and needs its replay to resume")
-        for checkpoint in self.checkpoints():
+        checkpoints = self.checkpoints()
+        if checkpoints[-1].has("replay") and not checkpoints[-1].is_whole():
+            raise RunError(
+                f"{checkpoints[-1].path} is damaged: `distjax train` needs the replay to mend it"
+            )
+        for checkpoint in checkpoints:
             checkpoint.drop("replay")
 
     def _rows(self, log: str) -> list[Row]:

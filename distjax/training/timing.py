@@ -165,8 +165,10 @@ def _update_flops(engine: Engine) -> float:
     """As XLA counts them, for one run."""
     train, replay, keys = engine.shapes
     lowered = jax.jit(engine.step.update).lower(train, replay, keys.learn)
-    costs: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
-    return costs["flops"] * engine.config.devices.count
+    if whole := lowered.cost_analysis():
+        return whole["flops"]
+    on_each_device: Any = lowered.compile().cost_analysis()
+    return on_each_device["flops"] * engine.config.devices.count
 
 
 def _matmul_rate(dtype: str, device: Any) -> float:

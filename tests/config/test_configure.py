@@ -14,6 +14,7 @@ def test_rainbow_has_the_papers_settings():
     assert (config.optimizer.learning_rate, config.optimizer.eps) == (6.25e-5, 1.5e-4)
     assert (config.policy.epsilon, config.network.sigma, config.target.n) == (0, 0.5, 3)
     assert (config.replay.priority, config.replay.beta, config.replay.beta_final) == (0.5, 0.4, 1)
+    assert (config.head.v_min, config.head.v_max) == (-10, 10)
     assert (config.head.atoms, config.replay.batch, config.replay.capacity) == (51, 32, 1_000_000)
 
 
@@ -43,6 +44,23 @@ def test_counts_as_people_type_them(text):
     assert configure("dqn", frames=text).frames == 2_000_000
 
 
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("1,000,000", (10**6,)),
+        ("1M,2M", (10**6, 2 * 10**6)),
+        ("800,1600 5,000, 9", (9, 800, 1600, 5000)),
+    ],
+)
+def test_lists_of_counts(text, counts):
+    assert configure("dqn", {"checkpoint.snapshots": text}).checkpoint.snapshots == counts
+
+
+def test_dltv_takes_the_place_of_epsilon_unless_both_are_asked_for():
+    assert configure("qr-dqn", {"policy.dltv": 50}).policy.epsilon == 0
+    assert configure("qr-dqn", {"policy.dltv": 50, "policy.epsilon": 0.1}).policy.epsilon == 0.1
+
+
 def test_dotted_nested_and_hyphenated_keys_agree():
     dotted = configure("c51", {"head.v-min": "-3", "target.double": "yes"})
     assert dotted == configure("C51", head={"v_min": -3}, target={"double": True})
@@ -66,6 +84,8 @@ def test_rewards_are_clipped_on_atari_only():
         ("dqn", {"frames": "1.5"}, "whole number"),
         ("dqn", {"frames": "1e999"}, "--frames must be"),
         ("dqn", {"frames": True}, "whole number"),
+        ("dqn", {"checkpoint.snapshots": "250,500"}, "one count or several"),
+        ("dqn", {"devices.hosts": 2, "devices.count": 2, "devices.coordinator": "a"}, "host:port"),
         ("dqn", {"seed": -1}, "--seed must be"),
         ("dqn", {"target.double": "maybe"}, "true or false"),
         ("dqn", {"head.kind": "quantil"}, "did you mean quantile"),

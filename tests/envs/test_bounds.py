@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -83,10 +82,7 @@ def test_only_the_unchanged_class_is_recognised(register):
     assert bounds(register(name="CartPole-v1")) is None
 
 
-def test_atari_has_the_papers_support_only_with_clipped_rewards():
+def test_no_bound_is_known_for_atari():
     settings = Environment(backend="ale", max_steps=27_000)
     pong = Description("Pong", settings, Spec((84, 84), 6))
-    assert return_bounds(pong, 0.99) == (-10, 10)
-    assert (
-        return_bounds(replace(pong, settings=replace(settings, clip_rewards=False)), 0.99) is None
-    )
+    assert return_bounds(pong, 0.99) is None

@@ -151,6 +151,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_with_good_weights(tmp_path):
         ({"replay.capacity": 5}, "at least 20"),
         ({"network.torso": "tests.toys:Nothing"}, "has no 'Nothing'"),
         ({"optimizer.kind": "tests.toys:squared_loss"}, "must be an optimiser"),
+        ({"head.loss": "math:sqrt"}, "fails with your --head.loss: TypeError"),
         ({"devices.count": 4}, "JAX sees 2"),
     ],
 )

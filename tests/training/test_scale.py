@@ -53,6 +53,15 @@ def test_vmapped_seeds_are_the_runs_that_they_would_be_alone(tmp_path):
     assert_trees_close(distjax.load(ours).params, distjax.load(alone).params, atol=1e-4)
 
 
+@pytest.mark.parametrize("vmap", [False, True])
+def test_a_seed_that_diverges_does_not_stop_the_others(tmp_path, vmap):
+    settings = {"env": "tests.toys:Unlucky-v0", "frames": 1000, "devices.vmap": vmap}
+    with pytest.raises(distjax.RunError, match=r"non-finite.*seed-0$"):
+        distjax.train(tiny(tmp_path, settings=settings, seeds=3))
+    finished = [distjax.Run(tmp_path / f"seed-{seed}").progress().finished for seed in range(3)]
+    assert finished == [False, True, True]
+
+
 @pytest.mark.parametrize("head", ["categorical", "implicit"])
 def test_the_update_on_two_devices_is_the_update_on_one(head):
     check_update(tiny(settings={"devices.count": 2, "head.kind": head}))

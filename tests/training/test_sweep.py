@@ -7,8 +7,8 @@ import pytest
 import distjax
 from distjax.training.sweep import own_code, slurm
 from distjax.training.sweep.file import read_sweep
-from distjax.training.sweep.local import device_slots
-from distjax.training.sweep.tasks import entries, tasks
+from distjax.training.sweep.local import device_slots, run_here
+from distjax.training.sweep.tasks import Task, entries, tasks
 from tests.helpers import TINY, contents, tiny
 
 CLEAN = """recipes = ["c51", "qr-dqn"]
@@ -69,7 +69,8 @@ def test_game_sets(tmp_path, name, size):
         ('"qr-dqn"', '"dqn"', "dqn head.atoms=11 on Pong: --head.atoms has no meaning"),
         ("[11, 21]", "[11, 0]", "--head.atoms must be"),
         ("[11, 21]", "[]", "empty list"),
-        ("[11, 21]", "11\nseeds = 3", "top of the file"),
+        ("[11, 21]", "11\nSeeds = 3", "top of the file"),
+        ("[11, 21]", "11\n[[variants]]\nrecipe = 'c51'\nenv = 'Pong'", "top of the file"),
         ("[11, 21]", "11\n[slurm]\npartiton = 'a'", "did you mean partition"),
         ("[11, 21]", "11\n[slurm]\ntime = '2:30'", "time takes"),
         ("[11, 21]", "11\n[[variants]]\nrecipe = 'c51'\ntarget.n = 2", "give each a name"),
@@ -100,8 +101,34 @@ def test_neighbouring_seeds_are_packed(tmp_path):
 
 def test_each_gpu_gets_a_process(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,6,7")
-    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in device_slots("gpu", 4, 1)] == list("2367")
-    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in device_slots("gpu", 4, 2)] == ["2,3", "6,7"]
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in device_slots("gpu", 1)] == list("2367")
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in device_slots("gpu", 2)] == ["2,3", "6,7"]
+
+
+def test_a_gpu_that_is_in_use_gets_none(tmp_path, monkeypatch):
+    script = "#!/bin/sh\necho 'GPU-a, 70000, 80000'; echo 'GPU-b, 400, 80000'"
+    (tmp_path / "nvidia-smi").write_text(script)
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert device_slots("gpu", 1) == [{"CUDA_VISIBLE_DEVICES": "GPU-b"}]
+
+
+@pytest.mark.parametrize("line", ["seed = 7", "Seed = 7", 'seed = "7"', "seeds = [7]"])
+def test_one_seed_is_not_a_count(tmp_path, line):
+    file = write(tmp_path, CLEAN.replace("seeds = 2", line))
+    assert read_sweep(file, {}).seeds == [7]
+    assert read_sweep(file, {"seeds": "3"}).seeds == [0, 1, 2]
+
+
+def test_a_stalled_run_is_tried_again_twice(tmp_path, monkeypatch):
+    stall = [sys.executable, "-c", "print('try'); raise SystemExit(3)"]
+    monkeypatch.setattr(Task, "command", lambda task: stall)
+    sweep = read_sweep(write(tmp_path, 'recipe = "dqn"\ngame = "CartPole-v1"'), {})
+    (entry,) = entries(sweep, tmp_path)
+    run_here(list(tasks([entry], sweep)), None, print)
+    assert entry.note("log").read_text() == "try\n" * 3
+    assert "stopped making progress" in entry.note("failed").read_text()
 
 
 def test_it_goes_past_a_failure_and_later_does_only_what_is_left(tmp_path, monkeypatch):

@@ -110,10 +110,12 @@ def _disk_needed(todo: list[Entry], content: SweepFile, out: Path) -> str:
         filled = min(1, config.frames / config.frames_per_step / config.replay.capacity)
         learners += learner * (2.5 + len(config.checkpoint.snapshots) / 4)
         replays.append(2 * replay * filled)
+    # While it saves, a process holds a third checkpoint.
+    saving = max(replays) / 2
     free = shutil.disk_usage(next(p for p in (out, *out.parents) if p.exists())).free
-    replay_need = f"{gigabytes(sum(replays))} for replays"
+    replay_need = f"{gigabytes(sum(replays))} for replays, {gigabytes(saving)} more for each run that is saving"
     if content.drop_replay:
-        replay_need = f"{gigabytes(max(replays))} for the replay of each unfinished run"
+        replay_need = f"{gigabytes(max(replays) + saving)} for the replays of each unfinished run"
     return (
         f"{len(todo)} runs to do. Disk, before compression: {gigabytes(learners)} for weights and "
         f"{replay_need}; {gigabytes(free)} is free"

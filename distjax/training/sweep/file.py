@@ -16,10 +16,20 @@ from distjax.config.values import SETTINGS, flatten, parse, truth
 MAX_RUNS = 100_000
 MAX_BYTES = 1 << 20
 _SYNONYMS = {
-    "recipe": "recipes", "game": "games", "env": "games", "envs": "games", "seed": "seeds",
+    "recipe": "recipes", "game": "games", "env": "games", "envs": "games",
     "variant": "variants",
 }  # fmt: skip
-_KEYS = ("recipes", "games", "seeds", "settings", "variants", "pack", "drop_replay", "slurm")
+_KEYS = (
+    "recipes",
+    "games",
+    "seed",
+    "seeds",
+    "settings",
+    "variants",
+    "pack",
+    "drop_replay",
+    "slurm",
+)
 _SLURM_KEYS = (
     "partition",
     "account",
@@ -31,7 +41,6 @@ _SLURM_KEYS = (
     "jobs",
     "extra",
 )
-_SET_BY_SWEEP = ("env", "seed", "seeds", "out")
 
 
 class Variant(NamedTuple):
@@ -74,9 +83,9 @@ def _sweep(document: dict[str, Any], overrides: dict[str, Any]) -> SweepFile:
     shared = _settings(loose) | _settings(_table("settings", top.get("settings", {})))
     if "env" in overrides:
         top["games"] = overrides.pop("env")
-    seeds = _seeds(overrides.pop("seeds", top.get("seeds", 1)))
-    if "seed" in document and isinstance(top["seeds"], int):
-        seeds = [parse("seed", top["seeds"])]
+    if "seed" in top and "seeds" in top:
+        raise ConfigError("give seed or seeds, not both")
+    seeds = _seeds(overrides.pop("seeds", top.get("seeds", _many(top.get("seed", 0)))))
     games = [game for name in _names(top.get("games", ())) for game in _game_set(name)]
     tables = [{"recipes": top["recipes"]}] if "recipes" in top else []
     tables += [_table("variants", table) for table in _many(top.get("variants", []))]
@@ -132,22 +141,26 @@ def _split_keys(table: dict[str, Any], keys: Iterable[str]) -> tuple[dict, dict]
     own, rest = {}, {}
     groups = {path.partition(".")[0] for path in SETTINGS}
     for typed, value in table.items():
-        key = typed.strip().lower().replace("-", "_")
-        key = _SYNONYMS.get(key, key)
+        key = _spelling(typed)
         if key in own:
             raise ConfigError(f"{key} is given twice")
         if key in keys:
             own[key] = value
-        elif key.partition(".")[0] in groups:
+        elif key in _KEYS or key.partition(".")[0] in groups:
             rest[typed] = value
         else:
             raise unknown("key", typed, [*keys, *SETTINGS])
     return own, rest
 
 
+def _spelling(typed: str) -> str:
+    key = typed.strip().lower().replace("-", "_")
+    return _SYNONYMS.get(key, key)
+
+
 def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
     for key in table:
-        if _SYNONYMS.get(key, key) in (*_KEYS, *_SET_BY_SWEEP) and key != "out":
+        if _spelling(key) in _KEYS:
             raise ConfigError(f"{key} belongs at the top of the file, before any [table]")
     settings = flatten(table)
     if "out" in settings:

@@ -16,8 +16,8 @@ def state_sizes(configs: list[Config]) -> list[tuple[int, int]]:
     return _ask([to_json(config) for config in configs], {"JAX_PLATFORMS": "cpu"})
 
 
-def local_devices() -> tuple[str, int]:
-    """The platform that a run would use here, and how many devices it has."""
+def local_platform() -> str:
+    """The platform that a run would use here."""
     return _ask(None, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
 
 
@@ -43,14 +43,13 @@ def _answer(question: Any) -> Any:
     from distjax.training.plan import resolve
 
     if question is None:
-        return jax.default_backend(), jax.local_device_count()
+        return jax.default_backend()
     sizes = []
     for config in map(from_json, question):
         try:
             shapes = Engine(config, resolve(config).spec, OneDevice(jax.devices()[0])).shapes
-        except Exception as error:
-            kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
-            sys.exit(f"{config.name} on {config.env}: {kind}{' '.join(str(error).split())}")
+        except ConfigError as error:
+            sys.exit(f"{config.name} on {config.env}: {' '.join(str(error).split())}")
         sizes.append((tree_bytes(shapes.train), tree_bytes(shapes.replay)))
     return sizes
 

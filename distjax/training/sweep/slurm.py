@@ -2,6 +2,7 @@
 
 import getpass
 import importlib.util
+import itertools
 import shutil
 import signal
 import subprocess
@@ -12,30 +13,26 @@ from typing import Any
 import psutil
 
 from distjax.config.errors import ConfigError, RunError
-from distjax.training.sweep.tasks import LOG_FOLDER, Task, was_stopped
+from distjax.training.sweep.tasks import LOG_FOLDER, Task, deserves_another_try, was_stopped
 
 LARGEST_ARRAY = 1000
 MOST_TIME_OUTS = 1000
-SECONDS_TO_SAVE = 120
+WARNING_SECONDS = 300
 SECONDS_FOR_SLURM_TO_DECIDE = 300
 
 
 class Worker:
     """What a Slurm job calls. submitit calls `checkpoint` at a time-out or a pre-emption."""
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, task: Task, seconds_to_save: float) -> None:
+        self.task, self.seconds_to_save = task, seconds_to_save
         self._child: int | None = None
 
     def __call__(self) -> None:
-        # Slurm's warning may reach the child too, which inherits that it is to be ignored.
-        handler = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        process = self.task.start()
-        self._child = process.pid
-        signal.signal(signal.SIGUSR2, handler)
-        exit_code = process.wait()
-        self._child = None
-        self.task.finish(exit_code)
+        for tries in itertools.count(1):
+            exit_code = self._train()
+            if not deserves_another_try(exit_code, tries):
+                break
         if was_stopped(exit_code):
             # Ending now would count as complete, and a pre-empted job would not be requeued.
             time.sleep(SECONDS_FOR_SLURM_TO_DECIDE)
@@ -43,15 +40,27 @@ class Worker:
             raise RunError(f"training ended with status {exit_code}")
 
     def checkpoint(self) -> Any:
-        """Lets the run save, and asks for the same task again."""
+        """Lets the run save, and asks for the same task again, in time even if it could not."""
         import submitit
 
         if self._child is not None:
             # Not through Popen: this runs in a signal handler, inside its `wait`.
             child = psutil.Process(self._child)
             child.terminate()
-            child.wait()
-        return submitit.helpers.DelayedSubmission(Worker(self.task))
+            for slow in psutil.wait_procs([child], self.seconds_to_save)[1]:
+                slow.kill()
+        return submitit.helpers.DelayedSubmission(Worker(self.task, self.seconds_to_save))
+
+    def _train(self) -> int:
+        # Slurm's warning may reach the child too, which inherits that it is to be ignored.
+        handler = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        process = self.task.start()
+        self._child = process.pid
+        signal.signal(signal.SIGUSR2, handler)
+        process.wait()
+        self._child = None
+        self.task.finish(process.returncode)
+        return process.returncode
 
 
 def check_available() -> None:
@@ -80,10 +89,11 @@ def submit(tasks: list[Task], options: dict[str, Any], out: Path) -> list[str]:
     import submitit
 
     executor = submitit.SlurmExecutor(out / LOG_FOLDER / "slurm", max_num_timeout=MOST_TIME_OUTS)
+    warning = min(WARNING_SECONDS, options["time"] * 60 // 3)
     parameters = {
         "job_name": f"distjax-{out.name}",
         "time": options["time"],
-        "signal_delay_s": min(SECONDS_TO_SAVE, options["time"] * 60 // 3),
+        "signal_delay_s": warning,
         "partition": options.get("partition"),
         "account": options.get("account"),
         "gres": f"gpu:{options['gpus']}" if options.get("gpus") else None,
@@ -98,7 +108,7 @@ def submit(tasks: list[Task], options: dict[str, Any], out: Path) -> list[str]:
     for start in range(0, len(tasks), LARGEST_ARRAY):
         some = tasks[start : start + LARGEST_ARRAY]
         try:
-            jobs = executor.submit_array([Worker(task) for task in some])
+            jobs = executor.submit_array([Worker(task, 0.8 * warning) for task in some])
         except submitit.core.utils.FailedJobError as error:
             raise ConfigError(f"Slurm refused the sweep: {error}") from error
         for task, job in zip(some, jobs, strict=True):

@@ -13,11 +13,13 @@ from typing import NamedTuple
 from distjax.config import ConfigError, configure
 from distjax.config.values import flag
 from distjax.training import claim
+from distjax.training.guards import STALLED_EXIT_CODE
 from distjax.training.plan import Job, plan
 from distjax.training.run import Run
 from distjax.training.sweep.file import SweepFile, Variant
 
 LOG_FOLDER = "logs"
+TRIES_AFTER_A_STALL = 2
 
 
 class Entry(NamedTuple):
@@ -107,6 +109,7 @@ class Task:
         log = self.entries[0].note("log")
         lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or [""]
         cause = f"killed by signal {-exit_code}" if exit_code < 0 else lines[-1]
+        cause = "it stopped making progress" if exit_code == STALLED_EXIT_CODE else cause
         for entry in self.entries:
             if entry.state() == "finished":
                 if self.drop_replay:
@@ -114,6 +117,11 @@ class Task:
             elif not was_stopped(exit_code):
                 message = f"{re.sub('^distjax: ', '', cause)} (see {log})"
                 entry.note("failed").write_text(message, encoding="utf-8")
+
+
+def deserves_another_try(exit_code: int, tries: int) -> bool:
+    """A stall is the machine's doing more often than the run's."""
+    return exit_code == STALLED_EXIT_CODE and tries <= TRIES_AFTER_A_STALL
 
 
 def was_stopped(exit_code: int) -> bool:
