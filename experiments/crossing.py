@@ -55,6 +55,7 @@ def main() -> None:
         "env": "experiments.tasks:NoisyChain-v0",
         "frames": args.frames,
         "head.atoms": QUANTILES,
+        "policy.epsilon": 0.01,
         "policy.epsilon_steps": args.frames // 2,
         "checkpoint.snapshots": [round(share * args.frames) for share in SHARES],
     }

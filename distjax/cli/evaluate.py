@@ -37,7 +37,7 @@ def run(parsed: argparse.Namespace) -> None:
     )
     result, config = policy.evaluate(episodes, seed), policy.config
     if parsed.json:
-        about = {"env": config.env, "protocol": config.environment.protocol}
+        about: dict[str, object] = {"env": config.env, "protocol": config.environment.protocol}
         about |= {"weights": parsed.weights, "frames": policy.frames, "mean": result.mean}
         print(json.dumps(about | result._asdict()))
         return

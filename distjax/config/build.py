@@ -61,7 +61,7 @@ def checked(config: Config) -> Config:
 
 
 def with_head_sizes(config: Config) -> Config:
-    """Fills in the sizes of a built-in head, and Atari's support, if they were left to their defaults."""
+    """Fills in the sizes of a built-in head, and Atari's support, if they were left open."""
     atari = find_game(config.env) is not None
     sizes = {}
     if config.head.kind == "categorical":

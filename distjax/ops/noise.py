@@ -125,7 +125,10 @@ def _noisy_product(x: Array, weights: NoisyWeights, noise: Noise) -> Array:
 def _check_noise(x: Array, weights: NoisyWeights, noise: Noise) -> None:
     outputs, inputs = weights.weight.shape
     batch = x.shape[:-1][: noise[-1].ndim - 1]
-    first = {FactorisedNoise: (inputs,), IndependentNoise: (outputs, inputs)}
+    first: dict[type, tuple[int, ...]] = {
+        FactorisedNoise: (inputs,),
+        IndependentNoise: (outputs, inputs),
+    }
     wanted = (*batch, *first.get(type(noise), (outputs,))), (*batch, outputs)
     if (noise[0].shape, noise[-1].shape) != wanted:
         raise ValueError(

@@ -51,7 +51,7 @@ class Recorder:
         """Takes the engine and then the folder back to a checkpoint, or to the start."""
         if checkpoint is not None:
             restore_state(checkpoint.path, self.engine, self.member, self._on_step)
-            self.progress = Progress(**checkpoint.facts | {"finished": False})
+            self.progress = dataclasses.replace(Progress(**checkpoint.facts), finished=False)
             self._serial = int(checkpoint.path.name)
             if checkpoint.has("best"):
                 self._best = load_tree(checkpoint.path / "best", self.engine.shapes.train.params)

@@ -113,7 +113,7 @@ def _disk_needed(todo: list[Entry], content: SweepFile, out: Path) -> str:
     # While it saves, a process holds a third checkpoint.
     saving = max(replays) / 2
     free = shutil.disk_usage(next(p for p in (out, *out.parents) if p.exists())).free
-    replay_need = f"{gigabytes(sum(replays))} for replays, {gigabytes(saving)} more for each run that is saving"
+    replay_need = f"{gigabytes(sum(replays))} for replays, {gigabytes(saving)} more during a save"
     if content.drop_replay:
         replay_need = f"{gigabytes(max(replays) + saving)} for the replays of each unfinished run"
     return (
