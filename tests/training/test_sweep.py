@@ -64,6 +64,7 @@ def test_game_sets(tmp_path, name, size):
         ("recipes", "recipies", "did you mean recipes"),
         ("head.atoms", "head.atom", "did you mean head.atoms"),
         ('"1M"', "1M", "line 5.*quotes"),
+        ("seeds = 2", "seeds =\xa02", r"seeds =\\xa02.*plain spaces"),
         ('"Breakout"', '"Brekout"', "did you mean Breakout"),
         ('"Breakout"', '"atari-58"', "did you mean .*atari-57"),
         ('"qr-dqn"', '"dqn"', "dqn head.atoms=11 on Pong: --head.atoms has no meaning"),

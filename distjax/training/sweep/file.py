@@ -68,12 +68,15 @@ def read_sweep(path: Path, overrides: Mapping[str, Any]) -> SweepFile:
     if path.stat().st_size > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES:,} bytes, too large for a sweep file")
     try:
-        return _sweep(tomllib.loads(path.read_text(encoding="utf-8-sig")), dict(overrides))
+        text = path.read_text(encoding="utf-8-sig")
+        return _sweep(tomllib.loads(text), dict(overrides))
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        hint = 'names and counts such as "10M" need straight quotes'
-        raise ConfigError(f"{path} is not TOML: {error}; {hint}") from None
+        numbers = re.findall(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(numbers[-1]) - 1] if numbers else text[-40:]
+        hint = 'it needs plain spaces, and straight quotes around names and counts such as "10M"'
+        raise ConfigError(f"{path} is not TOML: {error} in {line[:80]!a}; {hint}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
