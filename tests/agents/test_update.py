@@ -185,6 +185,12 @@ def test_non_crossing_quantiles_stay_ordered_with_dueling_and_noise_for_any_weig
     assert (np.diff(fresh.locations) > 0).all()
 
 
+def test_the_non_crossing_heads_short_cut_gives_the_mean():
+    head, outputs = distjax.NonCrossingHead(7), 30 * jax.random.normal(KEY, (6, 3, 9))
+    value = head.value(outputs, distjax.Risk.parse("neutral"))
+    np.testing.assert_allclose(value, head.distribution(outputs).mean(), atol=1e-4)
+
+
 def test_iqn_keeps_its_three_counts_apart_and_distorts_only_the_policys_taus():
     agent, state = build("implicit", {"policy.risk": "cvar:0.25"})
     features = agent.model.features(state.params, BATCH.observation)

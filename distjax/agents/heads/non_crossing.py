@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from distjax.agents.heads.base import Loss, Prediction
@@ -32,10 +33,10 @@ class NonCrossingHead(QuantileHead):
             return super().value(raw, risk)
         # The mean needs no cumulative sum: step j lifts N - j of the N quantiles.
         logits, scale, offset = _split(raw)
-        share_lifted = jnp.linspace(1, 0, self.atoms, endpoint=False)
-        steps = jax.nn.softmax(logits)
-        mean_fraction = (steps * jnp.broadcast_to(share_lifted, steps.shape)).sum(axis=-1)
-        return jax.nn.relu(scale) * mean_fraction + offset
+        shares = np.float32([np.linspace(1, 0, self.atoms, endpoint=False), np.ones(self.atoms)])
+        steps = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
+        lifted, total = jnp.inner(shares, steps, precision="highest")
+        return jax.nn.relu(scale) * lifted / total + offset
 
     def loss(self, prediction: Prediction, target: Distribution) -> Loss:
         loss = super().loss(prediction, target)
