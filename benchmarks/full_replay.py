@@ -13,12 +13,16 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 from unittest import mock
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import distjax
+from benchmarks.non_crossing import in_pairs
+from distjax.replay import sum_tree
 from distjax.training import loop, recorder
 from distjax.training.pipeline import Pipeline
-from distjax.training.timing import run_for, warm_pipeline
+from distjax.training.timing import warm_pipeline
 
 SETTINGS = {"env": "Seaquest", "eval.period": 0, "eval.final_episodes": 1}
 TRAINED_STEPS = 2000
@@ -54,8 +58,6 @@ def launch(out: str, capacity: int, steps: int) -> str:
 
     def fill_then_train(self: loop.Loop, train: Any = loop.Loop._train) -> None:
         fill_at_random(self.pipeline, capacity)
-        if steps > capacity + TRAINED_STEPS:
-            print(compare_with_small(self.pipeline), flush=True)
         train(self)
 
     settings = {"replay.capacity": capacity, "replay.warmup": capacity, "checkpoint.seconds": 1e9}
@@ -74,20 +76,33 @@ def launch(out: str, capacity: int, steps: int) -> str:
     )
 
 
-def compare_with_small(full: Pipeline) -> str:
-    config = distjax.configure("rainbow", SETTINGS | {"replay.capacity": 2000})
-    with warm_pipeline(config) as (small, _):
-        run_for(full, 0.2)
-        rates = np.median([[run_for(x, 1.0)[0] for x in (full, small)] for _ in range(6)], axis=0)
-    return "frames/s in turns: {:.0f} with the full replay, {:.0f} with 2,000 frames".format(*rates)
+def step_cost(capacity: int) -> str:
+    """The learner's step on a ring whose every slot is written, and on a small one, in pairs."""
+
+    def write_everywhere(state: Any) -> Any:
+        slots = jnp.arange(state.rewards.size)
+        tree = sum_tree.assign(state.priorities.tree, slots, jnp.ones(len(slots)))
+        ring = state.ring._replace(frames=state.ring.frames + 1)
+        return state._replace(ring=ring, priorities=state.priorities._replace(tree=tree))
+
+    large, small = (
+        distjax.configure("rainbow", SETTINGS | {"replay.capacity": n}) for n in (capacity, 2000)
+    )
+    with warm_pipeline(large) as (full, _), warm_pipeline(small) as (other, _):
+        state = full.engine.state
+        replay = jax.jit(write_everywhere, donate_argnums=0)(state.replay)
+        full.engine.state = state._replace(replay=replay)
+        return in_pairs(other, full)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--capacity", type=int, default=1_000_000)
     capacity, spawn = parser.parse_args().capacity, multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as pool:
+        print(f"an update, small and full: {pool.submit(step_cost, capacity).result()}", flush=True)
     with tempfile.TemporaryDirectory() as out:
-        for label, steps in {"first launch": TRAINED_STEPS, "resumed": 3 * TRAINED_STEPS}.items():
+        for label, steps in {"first launch": TRAINED_STEPS, "resumed": 2 * TRAINED_STEPS}.items():
             with ProcessPoolExecutor(1, spawn) as pool:
                 result = pool.submit(launch, out, capacity, capacity + steps).result()
             print(f"{label}: {result}", flush=True)

@@ -20,6 +20,13 @@ def milliseconds(pipeline: Pipeline) -> float:
     return (time.perf_counter() - started) * 1e3 / UPDATES
 
 
+def in_pairs(first: Pipeline, second: Pipeline) -> str:
+    """Two learners' steps, timed in turn so that the machine's moods reach both."""
+    times = np.array([[milliseconds(first), milliseconds(second)] for _ in range(ROUNDS)])
+    (before, after), ratio = np.median(times, axis=0), np.median(times[:, 1] / times[:, 0])
+    return f"{before:.1f} ms and {after:.1f} ms; median of the pairs {ratio - 1:+.1%}"
+
+
 def main() -> None:
     use_compilation_cache()
     for game in GAMES:
@@ -27,9 +34,7 @@ def main() -> None:
             warm_pipeline(configure("qr-dqn", env=game)) as (plain, _),
             warm_pipeline(configure("nc-qr-dqn", env=game)) as (ordered, _),
         ):
-            times = np.array([[milliseconds(plain), milliseconds(ordered)] for _ in range(ROUNDS)])
-        (before, after), ratio = np.median(times, axis=0), np.median(times[:, 1] / times[:, 0])
-        print(f"{game}: {before:.1f} ms and {after:.1f} ms; median of the pairs {ratio - 1:+.1%}")
+            print(f"{game}: {in_pairs(plain, ordered)}")
 
 
 if __name__ == "__main__":
