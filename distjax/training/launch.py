@@ -20,6 +20,7 @@ from distjax.training.loop import Diverged, Loop
 from distjax.training.memory import Budget, check_memory
 from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
 from distjax.training.plan import Job, plan
+from distjax.training.run import Run
 from distjax.training.runtime import keep_freed_memory, use_compilation_cache
 
 PAUSE = -1  # in the place of a signal's number
@@ -111,6 +112,9 @@ def _train(jobs: list[Job], guard: Guard, display: Display) -> None:
     with contextlib.ExitStack() as held:
         for job in jobs if hosts.is_lead() else ():
             held.enter_context(claim.lock(job.run))
+            # Another process may have come and gone since the plan was made.
+            if claim.earlier_config(now := Run(job.run)) is not None:
+                claim.check_same_run(job.config, job.spec, now)
         queues = [
             [pack(starts, device) for starts in _in_step(jobs[i :: len(devices)], vmap, guard)]
             for i, device in enumerate(devices)

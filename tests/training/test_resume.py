@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import distjax
-from distjax.training import checkpoint, loop
+from distjax.training import checkpoint, claim, loop
 from distjax.training.archive import numbered
 from distjax.training.engine import Engine
 from distjax.training.launch import place
@@ -85,6 +85,14 @@ def test_a_changed_setting_is_refused_with_the_difference(run, change, message):
     with pytest.raises(distjax.ConfigError, match=message):
         distjax.train(tiny(run.path, settings={"frames": 800} | change))
     assert contents(run.path) == before
+
+
+def test_a_run_that_appears_just_before_the_lock_is_not_overwritten(run, tmp_path, monkeypatch):
+    lock, out = claim.lock, tmp_path / "raced"
+    monkeypatch.setattr(claim, "lock", lambda late: (run.path.rename(out), lock(late))[1])
+    with pytest.raises(distjax.ConfigError, match="--seed was 0, now 1"):
+        distjax.train(tiny(out, seed=1, frames=600))
+    assert distjax.Run(out).config.seed == 0
 
 
 def flip_a_bit(path):
