@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -29,7 +30,7 @@ def test_train_then_eval_on_pong(tmp_path, capsys):
     )  # fmt: skip
     assert code == 0
     assert "device 1 × cpu, back end envpool, protocol sticky, memory 8 MB" in out
-    assert "frames/s" in out
+    assert "frames/s  warming up" in out
     assert "\x1b" not in out
     code, out, _ = call(capsys, "eval", tmp_path, "--episodes", "3", "--json")
     result = json.loads(out)
@@ -86,9 +87,16 @@ def test_a_terminal_gets_a_bar_and_the_name_as_text(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "distjax", "train", "rainbow", *FLAGS, "--name=[/b]"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "160"}
-    subprocess.run([*command, f"--out={tmp_path}"], stdout=theirs, env=environment, check=True)
-    screen = os.read(ours, 1 << 16).decode(errors="replace")
+    process = subprocess.Popen([*command, f"--out={tmp_path}"], stdout=theirs, env=environment)
+    os.close(theirs)
+    output = b""
+    with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+        while chunk := os.read(ours, 4096):
+            output += chunk
+    assert process.wait() == 0
+    screen = output.decode()
     assert "━" in screen
+    assert "0:00:00 left" in screen
     assert "[/b] tests.toys:Pictures-v0" in screen
 
 

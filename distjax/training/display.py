@@ -54,14 +54,16 @@ class Display:
         self._console.print(line, soft_wrap=True)
 
     def progress(
-        self, label: str, frames: int, total: int, rate: float, score: float | None
+        self, label: str, frames: int, total: int, rate: float, score: float | None, warming: bool
     ) -> None:
         """Shows how far a run is, its recent score, its frames/s and the time left."""
-        left = datetime.timedelta(seconds=round(max(total - frames, 0) / rate)) if rate else "?"
+        left = datetime.timedelta(seconds=round(max(total - frames, 0) / rate))
+        # The rate before the first update would promise hours where there are days.
+        outlook = "warming up" if warming else f"{left} left"
         shown_score = "-" if score is None else f"{score:.1f}"
         status = (
             f"{count(frames)}/{count(total)} frames  score {shown_score}  "
-            f"{rate:,.0f} frames/s  {left} left"
+            f"{rate:,.0f} frames/s  {outlook}"
         )
         if self._live:
             if label not in self._tasks:

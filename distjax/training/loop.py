@@ -111,7 +111,7 @@ class Loop:
             return
         rows = self.engine.take_metrics()
         elapsed = self._tick()
-        failed = []
+        failed, new_steps = [], new_frames // self.config.frames_per_step
         for recorder, metrics in zip(self.recorders, rows, strict=True):
             progress, rate = recorder.progress, new_frames / elapsed
             progress.clock, progress.frames = pipeline.clock, frames
@@ -125,7 +125,8 @@ class Loop:
             }
             recorder.log(row | {name: x for name, x in metrics.items() if name not in row})
             label, score = _label(recorder), recorder.recent_score
-            self.display.progress(label, frames, self.config.frames, rate, score)
+            warming = not pipeline.schedule.updates(pipeline.steps - new_steps)
+            self.display.progress(label, frames, self.config.frames, rate, score, warming)
         if failed:
             self._stop_diverged(failed)
 
