@@ -15,7 +15,7 @@ from distjax.agents.heads.base import Loss, Prediction
 from distjax.agents.model import Model
 from distjax.agents.optimizer import Optimizer
 from distjax.agents.schedule import Schedule
-from distjax.agents.target import GreedyTarget
+from distjax.agents.target import GreedyTarget, MunchausenTarget
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
 from distjax.ops.td import take_action
@@ -42,7 +42,7 @@ class Agent:
     """Independent parts, and pure functions over a `TrainState`. `make_agent` builds one."""
 
     model: Model
-    target: GreedyTarget
+    target: GreedyTarget | MunchausenTarget
     loss: Callable[[Prediction, Distribution], Loss]
     optimizer: Optimizer
     schedule: Schedule
@@ -53,11 +53,16 @@ class Agent:
         return self.sync_target(TrainState(params, None, self.optimizer.rule.init(params)))
 
     def act(
-        self, params: Params, observations: Array, key: Array, steps: ArrayLike
+        self,
+        params: Params,
+        observations: Array,
+        key: Array,
+        steps: ArrayLike,
+        dice: Float[Array, "2 batch"] | None = None,
     ) -> Int[Array, " batch"]:
-        """Actions that explore as they should after `steps` steps."""
+        """Actions that explore as they should after `steps` steps. See `Model.act` for `dice`."""
         epsilon, bonus = self.schedule.epsilon(steps), self.schedule.bonus(steps)
-        return self.model.act(params, observations, key, epsilon=epsilon, bonus=bonus)
+        return self.model.act(params, observations, key, epsilon=epsilon, bonus=bonus, dice=dice)
 
     def update(
         self, state: TrainState, batch: Batch, key: Array, steps: ArrayLike = 0

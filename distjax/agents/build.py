@@ -10,7 +10,7 @@ from distjax.agents.agent import Agent
 from distjax.agents.model import Model
 from distjax.agents.optimizer import make_optimizer
 from distjax.agents.schedule import Schedule
-from distjax.agents.target import GreedyTarget
+from distjax.agents.target import GreedyTarget, MunchausenTarget
 from distjax.config.build import with_head_sizes
 from distjax.config.errors import ConfigError
 from distjax.config.parts import load_part
@@ -32,16 +32,23 @@ def make_agent(config: Config, spec: Spec) -> Agent:
     loss = model.head.loss if config.head.loss is None else load_part(config.head.loss)
     if not callable(loss):
         raise ConfigError(f"--head.loss must be a function of (prediction, target), not {loss!r}")
-    target = GreedyTarget(config.target.double)
-    return Agent(model, target, _per_example(loss), make_optimizer(schedule), schedule)
+    return Agent(
+        model, _make_target(config), _per_example(loss), make_optimizer(schedule), schedule
+    )
 
 
 def make_model(config: Config, spec: Spec) -> Model:
     """The part of that agent which acts."""
     head = _make_head(with_head_sizes(config))
-    torso = make_torso(config.network.torso, spec, config.network.hidden)
+    torso = make_torso(config.network, spec)
     network = Network(spec, config.network, torso, head.outputs, head.embedding())
     return Model(network, head, Risk.parse(config.policy.risk))
+
+
+def _make_target(config: Config) -> GreedyTarget | MunchausenTarget:
+    if config.target.munchausen:
+        return MunchausenTarget(config.target.munchausen, config.target.temperature)
+    return GreedyTarget(config.target.double)
 
 
 def _make_head(config: Config) -> heads.Head:

@@ -72,8 +72,12 @@ class Model:
         epsilon: ArrayLike | None = None,
         bonus: ArrayLike | None = None,
         noisy: bool = True,
+        dice: Float[Array, "2 batch"] | None = None,
     ) -> Int[Array, " batch"]:
-        """ε-greedy actions. Each example has its own noise, or all would explore alike."""
+        """ε-greedy actions. Each example has its own noise, or all would explore alike.
+
+        `dice` are the uniform draws of whether and how to explore, if `key` is not to make them.
+        """
         features = self.features(params, observations)
         if key is None:
             return self.greedy(self.outputs(params, features, "policy")[0], bonus)
@@ -85,7 +89,7 @@ class Model:
         actions = self.greedy(raw, bonus)
         if epsilon is None:
             return actions
-        whether, which = jax.random.uniform(explore_key, (2, len(actions)))
+        whether, which = jax.random.uniform(explore_key, (2, len(raw))) if dice is None else dice
         return jnp.where(whether < epsilon, (which * raw.shape[1]).astype(actions.dtype), actions)
 
     def _apply(self, params: Params, method: str, *args: Any) -> Array:

@@ -43,7 +43,8 @@ class Schedule:
         policy = self.config.policy
         if not policy.epsilon:
             return None
-        return self._ramp(steps, self.warmup + policy.epsilon_steps, 1.0, policy.epsilon)
+        fall = policy.epsilon_steps or self.horizon / 10
+        return self._ramp(steps, self.warmup + fall, 1.0, policy.epsilon)
 
     def beta(self, steps: ArrayLike) -> Array:
         """The importance exponent."""

@@ -1,4 +1,4 @@
-"""The Bellman target: which action is bootstrapped from, and by which network."""
+"""The Bellman target: which actions are bootstrapped from, and by which network."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,8 @@ from distjax.agents.batch import Batch
 from distjax.agents.model import Model
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
-from distjax.ops.td import bellman_target, take_action
+from distjax.ops.munchausen import munchausen_target
+from distjax.ops.td import Step, bellman_target, take_action
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,56 @@ class GreedyTarget:
         key: Array,
         bonus: ArrayLike | None = None,
     ) -> Distribution:
-        tau_key, noise_key, choice_tau_key, choice_noise_key = jax.random.split(key, 4)
-        features = model.features(target_params, batch.next_observation)
-        raw, _ = model.outputs(target_params, features, "target", tau_key, noise_key=noise_key)
+        keys = jax.random.split(key, 4)
+        raw, choices = _target_outputs(model, target_params, batch.next_observation, keys)
         if self.double:
-            features = model.features(params, batch.next_observation)
-            choices, _ = model.outputs(
-                params, features, "policy", choice_tau_key, noise_key=choice_noise_key
-            )
-        elif model.network.embedding is not None:
-            choices, _ = model.outputs(
-                target_params, features, "policy", choice_tau_key, noise_key=noise_key
-            )
-        else:
-            choices = raw
+            choices = _policy_outputs(model, params, batch.next_observation, *keys[2:])
         best = take_action(raw, model.greedy(choices, bonus))
         return bellman_target(batch.reward, batch.discount, model.head.distribution(best))
+
+
+@dataclass(frozen=True)
+class MunchausenTarget:
+    """`munchausen_target` of the target network. Of n steps, only the first gets the bonus."""
+
+    alpha: float
+    temperature: float
+
+    def __call__(
+        self,
+        model: Model,
+        params: Params,
+        target_params: Params,
+        batch: Batch,
+        key: Array,
+        bonus: ArrayLike | None = None,
+    ) -> Distribution:
+        keys = jax.random.split(key, 5)
+        raw, choices = _target_outputs(model, target_params, batch.next_observation, keys)
+        now = _policy_outputs(model, target_params, batch.observation, *keys[3:])
+        return munchausen_target(
+            model.head.value(now, model.risk),
+            Step(batch.action, batch.reward, batch.discount),
+            model.head.distribution(raw),
+            selector=model.head.value(choices, model.risk),
+            alpha=self.alpha,
+            temperature=self.temperature,
+        )
+
+
+def _target_outputs(
+    model: Model, params: Params, observations: Array, keys: Array
+) -> tuple[Array, Array]:
+    """Outputs to bootstrap from, and outputs to choose by: IQN draws other τ for those."""
+    features = model.features(params, observations)
+    raw, _ = model.outputs(params, features, "target", keys[0], noise_key=keys[1])
+    if model.network.embedding is None:
+        return raw, raw
+    return raw, model.outputs(params, features, "policy", keys[2], noise_key=keys[1])[0]
+
+
+def _policy_outputs(
+    model: Model, params: Params, observations: Array, tau_key: Array, noise_key: Array
+) -> Array:
+    features = model.features(params, observations)
+    return model.outputs(params, features, "policy", tau_key, noise_key=noise_key)[0]

@@ -73,5 +73,10 @@ def with_head_sizes(config: Config) -> Config:
         sizes = {"samples": samples, "target_samples": samples, "policy_samples": policy_samples}
     elif config.head.kind != "scalar" and not is_own(config.head.kind):
         sizes = {"atoms": 200 if atari else 32}
-    missing = {name: size for name, size in sizes.items() if getattr(config.head, name) is None}
+    return fill_head(config, sizes)
+
+
+def fill_head(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """Gives these values to those of the head's settings that are still None."""
+    missing = {name: x for name, x in defaults.items() if getattr(config.head, name) is None}
     return replace(config, {"head": missing})

@@ -38,6 +38,8 @@ def check_effect(config: Config, given: Iterable[str]) -> None:
         group, _, name = path.rpartition(".")
         if group == "head" and name not in read_by_head:
             raise ConfigError(f"{flag(path)} has no meaning for {kind} head")
+        if path == "target.temperature" and not config.target.munchausen:
+            raise ConfigError(f"{flag(path)} has no effect without --target.munchausen")
         if group == "optimizer" and name != "kind" and is_own(config.optimizer.kind):
             raise ConfigError(f"{flag(path)} has no effect: your own optimiser is used as it is")
 
@@ -66,6 +68,10 @@ def check_mix(config: Config) -> None:
         "--policy.dltv cannot go with --policy.risk on an implicit head, whose distorted τ "
         "would change the variance": policy.dltv and risky and head.kind == "implicit",
         "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not policy.dltv,
+        "--target.munchausen averages over the next actions, so none is left to pick: set "
+        "--target.double and --policy.dltv-in-target to false": (
+            config.target.munchausen and (config.target.double or policy.dltv_in_target)
+        ),
         "--network.shared-bias has no meaning with --network.dueling, which subtracts it; "
         "set one to false": network.shared_bias and network.dueling,
         "a categorical head needs --head.atoms of 2 or more": (

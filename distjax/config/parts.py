@@ -11,7 +11,7 @@ from typing import Any
 from distjax.config.errors import ConfigError
 
 BUILT_IN: dict[str, tuple[str, ...]] = {
-    "network.torso": ("auto", "nature", "small-conv", "mlp"),
+    "network.torso": ("auto", "nature", "small-conv", "patches", "impala", "impala-btr", "mlp"),
     "head.kind": ("scalar", "categorical", "quantile", "non-crossing", "implicit"),
     "head.loss": (),
     "optimizer.kind": ("adam", "rmsprop"),

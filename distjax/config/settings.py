@@ -39,8 +39,11 @@ class Environment:
 class Network:
     """The layers between an observation and the head."""
 
-    torso: Part = setting("auto", "auto, nature, small-conv, mlp, or your own Flax module")
+    torso: Part = setting(
+        "auto", "auto, nature, small-conv, patches, impala, impala-btr, mlp, or your own"
+    )
     hidden: int = setting(512, "width of the hidden layer of each stream", 1, 65_536)
+    layer_norm: bool = setting(False, "normalise that layer before its ReLU")
     dueling: bool = setting(False, "separate value and advantage streams")
     noise: Literal["none", "factorised", "independent"] = setting("none", "noisy dense layers")
     sigma: float = setting(0.5, "σ₀ of factorised noise", 0, 100)
@@ -83,6 +86,8 @@ class Target:
     gamma: float = setting(0.99, "discount", 0, 1)
     n: int = setting(1, "steps of reward before the bootstrap", 1, 1000)
     double: bool = setting(False, "the online network picks the target's action")
+    munchausen: float = setting(0.0, "Munchausen's α, usually 0.9; 0 is the greedy target", 0, 1)
+    temperature: float = setting(0.03, "τ of Munchausen's policy", 1e-6, 1e6)
     period: int = setting(10_000, "steps between copies to the target network", 1, MAX_COUNT)
 
 
@@ -115,7 +120,10 @@ class Policy:
     """How actions are chosen."""
 
     epsilon: float = setting(0.01, "final ε; 0 is 0 from the start", 0, 1)
-    epsilon_steps: int = setting(1_000_000, "steps after the warm-up in which ε falls", 1, 10**12)
+    epsilon_steps: int | None = setting(
+        1_000_000, "steps after the warm-up in which ε falls; none: a tenth of the run", 1, 10**12
+    )
+    hold: int = setting(1, "most steps for which a random action is held", 1, 1_000_000)
     dltv: float = setting(0.0, "DLTV's c; 0 is no bonus", 0, 1e6)
     dltv_in_target: bool = setting(False, "the bonus also picks the target's action")
     risk: str = setting("neutral", "neutral, cvar:η, wang:η, cpw:η, pow:η or norm:η")

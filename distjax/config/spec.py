@@ -1,7 +1,7 @@
 """What an agent needs to know of an environment."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -38,3 +38,9 @@ class Spec:
     def observation_shape(self) -> tuple[int, ...]:
         """Of one observation: stacked frames have a leading axis, oldest first."""
         return self.shape if self.stack == 1 else (self.stack, *self.shape)
+
+    def planes(self, images: Any) -> Any:
+        """A batch of observations that are images, as `[batch, channels, height, width]`."""
+        if self.channels_first or len(self.shape) == 2:
+            return images.reshape(len(images), -1, *self.shape[-2:])
+        return images.transpose(0, 3, 1, 2)

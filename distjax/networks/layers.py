@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from distjax.ops.convolution import convolve
 from distjax.ops.linear import linear
 from distjax.ops.noise import Noise, NoisyWeights, add_bias, noisy_linear
+from distjax.ops.spectral import spectral_norm
 
 
 def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:
@@ -68,16 +69,22 @@ class NoisyDense(nn.Module):
 
 
 class Conv(nn.Module):
-    """An unpadded square convolution."""
+    """A square convolution. `normalised` divides its kernel by its spectral norm."""
 
     features: int
     size: int
     stride: int = 1
+    padding: int = 0
+    normalised: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch _ _ features"]:
+        if self.padding:
+            x = jnp.pad(x, ((0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)))
         window = (min(self.size, x.shape[1]), min(self.size, x.shape[2]), x.shape[3])
         init = uniform((window[0] * window[1] * window[2]) ** -0.5)
         kernel = self.param("kernel", init, (*window, self.features))
         bias = self.param("bias", init, (self.features,))
+        if self.normalised:
+            kernel /= spectral_norm(kernel.reshape(-1, self.features))
         return add_bias(convolve(x, kernel.astype(x.dtype), self.stride), bias)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from distjax.config import settings
 from distjax.config.spec import Spec
 from distjax.networks.layers import Dense, NoisyDense
+from distjax.networks.patches import PatchTorso
 from distjax.networks.torsos import encode
 from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, draw_factors, independent_noise
 
@@ -41,7 +42,9 @@ class Network(nn.Module):
 
     def features(self, observations: Array) -> Float[Array, "batch features"]:
         """ψ(s)."""
-        x = self.torso(encode(observations, self.spec, self.settings.precision))
+        if not isinstance(self.torso, PatchTorso):
+            observations = encode(observations, self.spec, self.settings.precision)
+        x = self.torso(observations)
         x = x.reshape(len(x), -1).astype(self.settings.precision)
         if self.settings.torso_gradient == 1:
             return x
@@ -63,7 +66,10 @@ class Network(nn.Module):
 
     @nn.nowrap
     def _stream(self, name: str, x: Array, actions: int, noise: LayerNoise | None) -> Array:
-        hidden = nn.relu(self._dense(f"{name}_hidden", x, self.settings.hidden, noise))
+        hidden = self._dense(f"{name}_hidden", x, self.settings.hidden, noise)
+        if self.settings.layer_norm:
+            hidden = nn.LayerNorm(dtype=hidden.dtype, name=f"{name}_norm")(hidden)
+        hidden = nn.relu(hidden)
         biases = self.outputs if self.settings.shared_bias else None
         raw = self._dense(f"{name}_output", hidden, actions * self.outputs, noise, biases)
         return raw.astype(jnp.float32).reshape(*x.shape[:-1], actions, self.outputs)

@@ -9,8 +9,11 @@ from jaxtyping import Array
 
 from distjax.config.errors import ConfigError
 from distjax.config.parts import is_own, load_part
+from distjax.config.settings import Network
 from distjax.config.spec import Spec
+from distjax.networks.impala import ImpalaTorso
 from distjax.networks.layers import Conv, Dense
+from distjax.networks.patches import PatchTorso
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL = ((16, 3, 1),)
@@ -22,11 +25,7 @@ def encode(observations: Array, spec: Spec, dtype: Any) -> Array:
     if spec.kind == "discrete":
         return jax.nn.one_hot(observations - spec.first_category, spec.categories, dtype=dtype)
     x = observations.astype(dtype) * spec.scale
-    if spec.kind == "vector":
-        return x.reshape(len(x), -1)
-    if spec.channels_first or len(spec.shape) == 2:
-        return jnp.moveaxis(x.reshape(len(x), -1, *spec.shape[-2:]), 1, -1)
-    return x
+    return x.reshape(len(x), -1) if spec.kind == "vector" else jnp.moveaxis(spec.planes(x), 1, -1)
 
 
 class ConvTorso(nn.Module):
@@ -60,8 +59,9 @@ def default_torso(spec: Spec) -> str:
     return "nature" if min(sides) >= SMALLEST_NATURE_IMAGE else "small-conv"
 
 
-def make_torso(torso: Any, spec: Spec, width: int) -> nn.Module:
+def make_torso(settings: Network, spec: Spec) -> nn.Module:
     """The module that `--network.torso` names."""
+    torso = settings.torso
     if is_own(torso):
         module = load_part(torso)
         if not isinstance(module, nn.Module):
@@ -69,7 +69,15 @@ def make_torso(torso: Any, spec: Spec, width: int) -> nn.Module:
         return module
     name = default_torso(spec) if torso == "auto" else torso
     if name == "mlp":
-        return MLPTorso(width)
+        return MLPTorso(settings.hidden)
     if spec.kind != "image":
         raise ConfigError(f"--network.torso {name} needs images, not a {spec.kind} observation")
-    return ConvTorso({"nature": NATURE, "small-conv": SMALL}[name])
+    if name == "patches" and spec.dtype != "uint8":
+        raise ConfigError(f"--network.torso patches needs images of bytes, not of {spec.dtype}")
+    return {
+        "nature": ConvTorso(NATURE),
+        "small-conv": ConvTorso(SMALL),
+        "patches": PatchTorso(spec, settings.precision),
+        "impala": ImpalaTorso(),
+        "impala-btr": ImpalaTorso(width=2, spectral_norm=True, pooled=6),
+    }[name]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from distjax.agents.agent import Agent, TrainState
+from distjax.agents.exploration import held_dice
 from distjax.networks.network import Params
 from distjax.replay.buffer import Arrival, Priorities, Replay, ReplayState
 
@@ -57,9 +58,10 @@ class LoopStep:
     ) -> tuple[ReplayState, Int[Array, " envs"]]:
         """Writes the step that has arrived, and picks the next actions."""
         replay = self.replay.add(replay, arrival)
-        key = jax.random.fold_in(key, replay.ring.clock)
-        observations = self.replay.observation(replay)
-        return replay, self.agent.act(params, observations, key, self._steps(replay))
+        clock, hold = replay.ring.clock, self.agent.schedule.config.policy.hold
+        dice = held_dice(key, clock, self.replay.envs, hold) if hold > 1 else None
+        observations, key = self.replay.observation(replay), jax.random.fold_in(key, clock)
+        return replay, self.agent.act(params, observations, key, self._steps(replay), dice)
 
     def learn(
         self,

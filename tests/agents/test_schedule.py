@@ -28,3 +28,13 @@ def test_the_bonus_decays_from_t_of_two():
 def test_counts_are_exact_past_32_bits_and_for_fractional_periods():
     assert Schedule(configure("dqn")).updates(2**40 + 50_000) == 2**38
     assert Schedule(configure("dqn", {"replay.steps_per_update": 0.1})).updates(50_003) == 30
+
+
+@pytest.mark.parametrize("frames", [400_000, 4_000_000])
+def test_the_schedules_of_quick_follow_its_length(frames):
+    schedule = Schedule(configure("quick", frames=frames))
+    config, steps = schedule.config, frames / 4
+    halfway = (1 + config.policy.epsilon) / 2
+    assert schedule.epsilon(schedule.warmup + steps / 20) == pytest.approx(halfway)
+    last = config.optimizer.learning_rate * config.optimizer.decay
+    assert schedule.learning_rate(schedule.updates(steps)) == pytest.approx(last, rel=1e-3)

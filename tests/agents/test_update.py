@@ -255,3 +255,26 @@ def test_a_loss_of_the_wrong_shape_is_refused():
     agent, state = build("scalar", loss=lambda prediction, target: prediction.raw.mean())
     with pytest.raises(distjax.ConfigError, match="one value for each of the 6 examples"):
         jax.eval_shape(agent.update, state, BATCH, KEY)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_munchausen_asks_the_target_network_about_both_states(kind):
+    agent, state = build(kind, {"target.munchausen": 0.5, "target.temperature": 0.2})
+    model, keys = agent.model, jax.random.split(KEY, 5)
+
+    @jax.jit
+    def both():
+        def ask(observations, role, key):
+            outputs = raw(agent, state.target_params, observations, role, key=key)
+            return model.head.distribution(outputs)
+
+        now = ask(BATCH.observation, "policy", keys[3]).mean()
+        after = ask(BATCH.next_observation, "policy", keys[2]).mean()
+        values = ask(BATCH.next_observation, "target", keys[0]).mean()
+        log_pi = 0.2 * jax.nn.log_softmax(now / 0.2)[jnp.arange(6), BATCH.action]
+        pi = jax.nn.softmax(after / 0.2)
+        soft = (pi * (values - 0.2 * jnp.log(pi))).sum(axis=-1)
+        expected = BATCH.reward + 0.5 * log_pi.clip(-1, 0) + BATCH.discount * soft
+        return agent.target(model, state.params, state.target_params, BATCH, KEY).mean(), expected
+
+    assert_trees_close(*both(), atol=1e-5)

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import jaxtyped
 from numpy.testing import assert_allclose
 
-from distjax.ops import categorical, distances, huber, quantile, returns, tabular, td
+from distjax.ops import categorical, distances, huber, munchausen, quantile, returns, tabular, td
 from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
 
@@ -129,6 +129,14 @@ PARTS = {
         {"reward": normal(), "next_distribution": Distribution(normal(N), simplex(N))},
         discount=0.9,
     ),
+    "munchausen": Case(
+        munchausen.munchausen_target,
+        {
+            "q_values": normal(A),
+            "step": td.Step(index(A), normal(), normal()),
+            "next_distribution": Distribution(normal(A, N), simplex(A, N)),
+        },
+    ),
     "crossing": Case(quantile.crossing_rate, {"quantiles": normal(N)}),
     "distort": Case(Risk("norm", 3).distort, {"taus": simplex(N)}),
 }
@@ -213,9 +221,11 @@ def test_half_precision_is_widened_and_float32_stays_under_x64():
         "distances",
         "distribution",
         "huber",
+        "munchausen",
         "quantile",
         "returns",
         "risk",
+        "spectral",
         "tabular",
         "td",
     ],

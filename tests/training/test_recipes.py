@@ -19,6 +19,7 @@ SMALL = {
     "replay.capacity": 200,
     "replay.warmup": 10,
     "replay.batch": 4,
+    "replay.steps_per_update": 4,
 }
 MIXES = [
     ("rainbow", {"head.kind": "non-crossing", "policy.dltv": 5, "network.noise": "independent"}),
@@ -50,7 +51,7 @@ def test_it_updates_on_atari_and_lowers_for_accelerators(recipe, settings):
         jax.jit(lambda *a: jax.tree.leaves(both_halves(*a))), platforms=["cuda", "tpu"]
     )
     exported = export(engine.state, engine.tally, pipeline.arrival())
-    assert "stablehlo.convolution" in exported.mlir_module()
+    assert ("stablehlo.convolution" in exported.mlir_module()) == (recipe != "quick")
 
     (metrics,) = engine.take_metrics()
     assert metrics.pop("dropped") == 0

@@ -1,0 +1,51 @@
+"""The Munchausen target (Vieillard et al. 2020), for any head."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from distjax.ops.arguments import Plain, as_floats, check_shapes
+from distjax.ops.distribution import Distribution
+from distjax.ops.td import Step, bellman_target, take_action
+
+LOWEST_LOG_POLICY = -1.0
+
+
+def munchausen_target(
+    q_values: Shaped[Array, "*batch A"] | Plain,
+    step: Step,
+    next_distribution: Distribution,
+    *,
+    selector: Shaped[Array, "*batch A"] | Plain | None = None,
+    alpha: float = 0.9,
+    temperature: float = 0.03,
+) -> Distribution:
+    """r + α clip(τ ln π(a|s), -1, 0) + discount · Σ π(a′|s′) [Z(s′, a′) - τ ln π(a′|s′)].
+
+    π is softmax(Q / τ), of `q_values` at s and of `selector` at s′, by default the means of Z′.
+    The sum goes atom by atom: it averages quantiles, and mixes the weights on a fixed support.
+    No gradient flows. Shapes: `[..., A]`, a step, `[..., A, K]` -> `[..., K]`.
+
+    >>> following = Distribution.uniform([[0, 10], [4, 4]])
+    >>> munchausen_target([0, 9], Step(0, 1, 0.5), following, alpha=0.5).locations.tolist()
+    [0.5, 5.5]
+    """
+    following = Distribution(*next_distribution).checked()
+    q_values, selector, reward = as_floats(
+        q_values, following.mean() if selector is None else selector, step.reward
+    )
+    check_shapes(
+        q_values=(q_values, "... A"),
+        next_distribution=(following.locations, "... A K"),
+        selector=(selector, "... A"),
+        reward=(reward, "...?"),
+    )
+    log_policy, next_log_policy = (
+        jax.nn.log_softmax(q / temperature) for q in (q_values, selector)
+    )
+    taken = take_action(log_policy[..., None], step.action)[..., 0]
+    bonus = alpha * jnp.maximum(temperature * taken, LOWEST_LOG_POLICY)
+    soft = following.locations - temperature * next_log_policy[..., None]
+    policy = jnp.exp(next_log_policy)[..., None]
+    expected = Distribution((policy * soft).sum(-2), (policy * following.weights).sum(-2))
+    return bellman_target(reward + bonus, step.discount, expected)

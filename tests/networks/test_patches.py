@@ -1,0 +1,46 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import distjax
+from distjax.networks import patches
+
+SPECS = [
+    distjax.Spec((84, 84), 2, "image", "uint8", stack=4, scale=1 / 255),
+    distjax.Spec((40, 7, 3), 2, "image", "uint8", scale=1 / 255),
+]
+
+
+def as_convolutions(params, x):
+    """The gains are applied to the image here, and to the kernel there."""
+
+    def conv(x, kernel, side, stride):
+        padding = [(0, max(side - n, (side - n) % stride)) for n in x.shape[1:3]]
+        kernel = kernel.reshape(len(kernel), side, side, -1)
+        layout = "NHWC", "OHWI", "NHWC"
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout)
+
+    def normalise(x):
+        return nn.relu(jax.nn.standardize(x, axis=(1, 2, 3), epsilon=1e-6))
+
+    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % 12), (0, -x.shape[2] % 12), (0, 0)))
+    still = x.mean(axis=-1, keepdims=True)
+    flat = nn.avg_pool(still, (4, 4), (4, 4)).repeat(4, axis=1).repeat(4, axis=2)
+    x = patches.MOTION * (x - still) + patches.EDGES * (still - flat) + patches.BRIGHTNESS * flat
+    x = nn.relu(conv(x, params["patch"].swapaxes(1, 2), 4, 4))
+    x = normalise(conv(normalise(conv(x, params["cell"], 3, 3)), params["region"], 3, 2))
+    return x.reshape(len(x), -1)
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=["atari", "colour"])
+def test_it_equals_three_plain_convolutions(spec):
+    images = np.random.default_rng(0).integers(
+        256, size=(2, *spec.observation_shape), dtype="uint8"
+    )
+    torso = patches.PatchTorso(spec, "float32")
+    found, variables = jax.jit(torso.init_with_output)(jax.random.PRNGKey(0), images)
+    last = images.transpose(0, 2, 3, 1) if spec.stack > 1 else images
+    expected = jax.jit(as_convolutions)(variables["params"], last / 255)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
