@@ -1,5 +1,6 @@
 """From an environment's name to its description and its stream."""
 
+import functools
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -77,8 +78,13 @@ def _describe_atari(game: str, settings: Environment) -> Description:
             raise ConfigError(f"{failure}, or pass --environment.backend ale")
         note = failure and f"Atari runs on ale-py because {failure}"
         settings = replace(settings, backend="ale" if failure else "envpool")
+    return Description(game, settings, _atari_spec(game, settings), note)
+
+
+@functools.cache  # a sweep asks about each game many times, and an emulator is slow to open
+def _atari_spec(game: str, settings: Environment) -> Spec:
     with open_stream(game, settings, [1]) as stream:
-        return Description(game, settings, stream.spec, note)
+        return stream.spec
 
 
 def _envpool_failure() -> str | None:

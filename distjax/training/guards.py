@@ -28,11 +28,17 @@ class Guard:
 
     def __init__(self, stall_seconds: float = math.inf) -> None:
         self.signal = 0
+        self.paused = False  # another device's run has failed
         self._stall_seconds = stall_seconds
         self._quiet_seconds: dict[int, int] = {}
         self._done = threading.Event()
         self._handlers: dict[signal.Signals, Any] = {}
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
+
+    @property
+    def stop(self) -> int:
+        """The signal that the loops should stop for, or 0."""
+        return self.signal or (signal.SIGTERM if self.paused else 0)
 
     def beat(self) -> None:
         """Says that this thread's work has moved on."""

@@ -23,8 +23,6 @@ from distjax.training.plan import Job, plan
 from distjax.training.run import Run
 from distjax.training.runtime import keep_freed_memory, use_compilation_cache
 
-PAUSE = -1  # in the place of a signal's number
-
 Start = tuple[Job, Archive | None]
 
 
@@ -89,7 +87,7 @@ def _train_past_divergence(jobs: list[Job], guard: Guard, display: Display) -> N
             failures.append(str(error))
             healthy = (job for job in jobs if job.run not in error.runs)
             jobs = [job for job in healthy if not claim.is_finished(job.config, job.run)]
-        guard.signal = max(guard.signal, 0)
+        guard.paused = False
     if failures:
         raise RunError("; ".join(failures))
 
@@ -160,7 +158,7 @@ def _run_side_by_side(queues: list[list[Pack]], guard: Guard, display: Display) 
     with ThreadPoolExecutor(len(queues)) as pool:
         for future in as_completed([pool.submit(run, queue) for queue in queues]):
             if future.exception():
-                guard.signal = guard.signal or PAUSE
+                guard.paused = True
                 future.result()
 
 

@@ -65,7 +65,7 @@ class Loop:
             try:
                 self._train()
             except _Abandoned:
-                self._save_and_stop(self.guard.signal)
+                self._save_and_stop(self.guard.stop)
 
     def _train(self) -> None:
         pipeline, config = self.pipeline, self.config
@@ -88,7 +88,7 @@ class Loop:
         period = self.config.checkpoint.seconds or max(
             SHORTEST_CHECKPOINT_SECONDS, self._save_seconds / SAVING_SHARE
         )
-        votes = self.guard.signal, now - self._saved >= period, now - self._logged >= LOG_SECONDS
+        votes = self.guard.stop, now - self._saved >= period, now - self._logged >= LOG_SECONDS
         if self.config.devices.hosts > 1:
             if self.pipeline.clock % STEPS_BETWEEN_HOST_VOTES:
                 return
@@ -170,7 +170,7 @@ class Loop:
 
     def _check_signal(self) -> None:
         self.guard.beat()
-        if self.guard.signal:
+        if self.guard.stop:
             raise _Abandoned
 
     def _checkpoint(self) -> None:
@@ -185,7 +185,7 @@ class Loop:
         self._checkpoint()
         raise Interrupted(
             f"stopped and saved at {self.pipeline.frames:,} frames; the same command resumes",
-            signal_number if signal_number > 0 else signal.SIGTERM,
+            signal_number or signal.SIGTERM,
         )
 
     def _stop_diverged(self, failed: list[Recorder]) -> None:

@@ -1,21 +1,17 @@
 """From a configuration to the runs that it stands for, with every default resolved. No JAX."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
-from distjax.config.build import checked, with_head_sizes
+from distjax.config.build import checked, fill_head, with_head_sizes
+from distjax.config.checks import check_mix
 from distjax.config.errors import ConfigError
-from distjax.config.games import find_game
 from distjax.config.settings import MAX_COUNT, Config
 from distjax.config.spec import Spec
 from distjax.config.values import replace
 from distjax.envs import describe, return_bounds
 from distjax.training import claim
 from distjax.training.run import Run
-
-# A sweep asks about each game many times, and an emulator is slow to open.
-_describe_game = functools.cache(describe)
 
 
 class Resolved(NamedTuple):
@@ -37,10 +33,8 @@ class Job(NamedTuple):
 
 def resolve(config: Config) -> Resolved:
     """Fills in what depends on the environment: its back end, its cap, a categorical support."""
-    config = checked(with_head_sizes(checked(config)))
-    description = (_describe_game if find_game(config.env) else describe)(
-        config.env, config.environment
-    )
+    config = with_head_sizes(checked(config))
+    description = describe(config.env, config.environment)
     config = dataclasses.replace(
         config,
         env=description.env,
@@ -50,9 +44,8 @@ def resolve(config: Config) -> Resolved:
     )
     bounds = return_bounds(description, config.target.gamma)
     if config.head.kind == "categorical" and bounds:
-        support = dict(zip(("v_min", "v_max"), bounds, strict=True))
-        missing = {end: at for end, at in support.items() if getattr(config.head, end) is None}
-        config = checked(replace(config, {"head": missing}))
+        config = fill_head(config, {"v_min": bounds[0], "v_max": bounds[1]})
+    check_mix(config)
     most = MAX_COUNT * config.environment.count * config.frames_per_step
     if config.frames > most:
         raise ConfigError(f"--frames can be at most {most:,} with this --environment.count")
