@@ -13,6 +13,8 @@ from .agents.heads import Prediction as Prediction
 from .agents.heads import QuantileHead as QuantileHead
 from .agents.heads import ScalarHead as ScalarHead
 from .analysis.history import follow as follow
+from .analysis.report.command import report as report
+from .analysis.video.command import watch as watch
 from .config import RECIPES as RECIPES
 from .config import Config as Config
 from .config import ConfigError as ConfigError
@@ -30,6 +32,7 @@ from .ops.distances import wasserstein as wasserstein
 from .ops.distribution import Distribution as Distribution
 from .ops.huber import huber_loss as huber_loss
 from .ops.huber import quantile_huber_loss as quantile_huber_loss
+from .ops.munchausen import munchausen_target as munchausen_target
 from .ops.noise import FactorisedNoise as FactorisedNoise
 from .ops.noise import IndependentNoise as IndependentNoise
 from .ops.noise import NoisyWeights as NoisyWeights

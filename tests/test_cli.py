@@ -32,6 +32,8 @@ def test_train_then_eval_on_pong(tmp_path, capsys):
     assert "device 1 × cpu, back end envpool, protocol sticky, memory 8 MB" in out
     assert "frames/s  warming up" in out
     assert "\x1b" not in out
+    assert "score 0.0, the mean of 2 episodes" in out
+    assert out.endswith(f"distjax watch {tmp_path} --out play.mp4\n")
     code, out, _ = call(capsys, "eval", tmp_path, "--episodes", "3", "--json")
     result = json.loads(out)
     assert (code, result["scores"], result["mean"], result["capped"]) == (0, [0, 0, 0], 0, 3)
@@ -53,6 +55,14 @@ def test_train_then_eval_on_pong(tmp_path, capsys):
         ("eval nowhere --episodes 0", "must be from 1"),
         ("sweep nothing.toml --out nowhere", "nothing.toml"),
         ("bench dqn --seconds 0", "--seconds"),
+        ("train rainbow --target.munchausen 0.9", "--target.double"),
+        ("train dqn --target.temperature 1", "without --target.munchausen"),
+        ("train dqn --env CartPole-v1 --network.torso patches", "needs images"),
+        ("watch nowhere", "nowhere is not a run folder"),
+        ("watch nowhere --out play.avi", ".mp4 or .gif"),
+        ("watch nowhere --out play.gif --seconds 121", "at most 120"),
+        ("report nowhere", "no file or folder nowhere"),
+        ("report nowhere --frames soon", "--frames takes"),
     ],
 )
 def test_bad_input_is_one_line(capsys, arguments, message):

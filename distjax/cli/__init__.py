@@ -4,12 +4,20 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from distjax.cli import bench, evaluate, recipes, sweep, train
+from distjax.cli import bench, evaluate, recipes, report, sweep, train, watch
 from distjax.cli.parsing import Parser
 from distjax.config.errors import DistjaxError
 
 # Each has SUMMARY, `add_arguments` and `run`, and imports JAX only once it runs.
-COMMANDS = {"train": train, "eval": evaluate, "sweep": sweep, "bench": bench, "recipes": recipes}
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "watch": watch,
+    "sweep": sweep,
+    "report": report,
+    "bench": bench,
+    "recipes": recipes,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -4,8 +4,7 @@ import argparse
 import json
 import statistics
 
-from distjax.cli.parsing import add_settings, given_settings
-from distjax.config.settings import LOAD_SETTINGS
+from distjax.cli.parsing import add_loading, given_settings
 from distjax.config.values import parse
 
 SUMMARY = "Play whole episodes with a run's weights."
@@ -13,17 +12,9 @@ SUMMARY = "Play whole episodes with a run's weights."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "distjax eval RUN [--episodes N] [--json] [--group.setting X]"
-    parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("--episodes", metavar="N", default="30", help="default: 30")
-    parser.add_argument("--seed", metavar="N", dest="episode_seed", default="0", help="default: 0")
-    parser.add_argument(
-        "--weights", metavar="X", default="final", help="final, best, or a snapshot's frames"
-    )
-    parser.add_argument(
-        "--allow-import", action="store_true", help="import the user's own code that RUN names"
-    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_settings(parser, LOAD_SETTINGS)
+    add_loading(parser)
 
 
 def run(parsed: argparse.Namespace) -> None:

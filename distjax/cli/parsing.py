@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from distjax.config.errors import ConfigError
+from distjax.config.settings import LOAD_SETTINGS
 from distjax.config.values import SETTINGS, flag, flatten
 
 
@@ -48,6 +49,19 @@ def add_settings(parser: argparse.ArgumentParser, paths: Iterable[str] = SETTING
             groups[title].add_argument(
                 f"--{path}", dest=path, default=argparse.SUPPRESS, help=argparse.SUPPRESS, **options
             )
+
+
+def add_loading(parser: argparse.ArgumentParser) -> None:
+    """The arguments of a command that plays with a run's weights."""
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--seed", metavar="N", dest="episode_seed", default="0", help="default: 0")
+    parser.add_argument(
+        "--weights", metavar="X", default="final", help="final, best, or a snapshot's frames"
+    )
+    parser.add_argument(
+        "--allow-import", action="store_true", help="import the user's own code that RUN names"
+    )
+    add_settings(parser, LOAD_SETTINGS)
 
 
 def given_settings(parsed: argparse.Namespace) -> dict[str, str]:

@@ -1,9 +1,14 @@
 """`distjax train`."""
 
 import argparse
+import shlex
+import shutil
+import sys
+from typing import Any
 
 from distjax.cli.parsing import add_settings, given_settings
 from distjax.config import configure
+from distjax.config.parts import is_own
 
 SUMMARY = "Train an agent, or resume its run."
 
@@ -17,6 +22,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     config = configure(parsed.recipe, given_settings(parsed))
+    from distjax.training import hosts
     from distjax.training.launch import train
 
-    train(config)
+    runs = train(config)
+    if hosts.is_lead():
+        _conclude(runs if config.seeds > 1 else [runs])
+
+
+def _conclude(runs: list[Any]) -> None:
+    for run in runs:
+        last = run.evaluations()[-1:]
+        for row in (row for row in last if row["mean"] is not None):
+            print(f"{run.path}: score {row['mean']:.1f}, the mean of {len(row['scores'])} episodes")
+    config = runs[0].config
+    # `make` runs distjax from an environment that is not on the PATH.
+    program = ["distjax"] if shutil.which("distjax") else [sys.executable, "-m", "distjax"]
+    own = ["--allow-import"] * any(
+        map(is_own, (config.env, config.network.torso, config.head.kind))
+    )
+    print(
+        "see it play:",
+        shlex.join([*program, "watch", str(runs[0].path), "--out", "play.mp4", *own]),
+    )

@@ -1,6 +1,7 @@
 """The errors that reach a user as one line, without a traceback."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -18,6 +19,13 @@ class ConfigError(DistjaxError, ValueError):
 
 class RunError(DistjaxError, RuntimeError):
     """A run that started and cannot go on."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Names the extra that installs `modules`, if one of them is missing."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise ConfigError(f"this needs {module}: pip install 'distjax[{extra}]'")
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> ConfigError:

@@ -2,6 +2,8 @@
 
 import re
 
+from distjax.config.errors import unknown
+
 # fmt: off
 ATARI_57 = (
     "Alien", "Amidar", "Assault", "Asterix", "Asteroids", "Atlantis", "BankHeist", "BattleZone",
@@ -41,6 +43,17 @@ def find_game(name: str) -> tuple[str, bool] | None:
     # Gymnasium's ALE/ names and its -v0 names are the ones with sticky actions.
     sticky = spelling["namespace"] is not None or spelling["version"] == "0"
     return None if game is None else (game, sticky)
+
+
+def games_named(text: str) -> list[str]:
+    """The names between commas, with a set such as `atari-5` standing for its games."""
+    games: list[str] = []
+    for name in filter(None, map(str.strip, text.split(","))):
+        key = re.sub(r"^atari[-_ ]?", "atari-", name.lower())
+        if key.startswith("atari-") and ":" not in key and key not in GAME_SETS:
+            raise unknown("game set", name, GAME_SETS)
+        games += GAME_SETS.get(key, [name])
+    return games
 
 
 def spelt_title(name: str) -> str:

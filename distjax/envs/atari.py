@@ -14,6 +14,7 @@ from distjax.config.spec import Spec
 from distjax.envs.stream import Step, Stream
 
 SIDE = 84
+SCREEN = (210, 160, 3)
 FRAME_SKIP = 4
 STACK = 4
 
@@ -138,9 +139,11 @@ class EnvpoolStream(AtariStream):
 
 
 class AleStream(AtariStream):
-    """Atari on ale-py's vector environment."""
+    """Atari on ale-py's vector environment. With `colour`, frames are the console's own screen."""
 
-    def __init__(self, game: str, rules: Rules, max_steps: int, seeds: Sequence[int]) -> None:
+    def __init__(
+        self, game: str, rules: Rules, max_steps: int, seeds: Sequence[int], colour: bool = False
+    ) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
         pool = AtariVectorEnv(
@@ -153,9 +156,9 @@ class AleStream(AtariStream):
             noop_max=rules.max_noops,
             frameskip=FRAME_SKIP,
             stack_num=1,
-            img_height=SIDE,
-            img_width=SIDE,
-            grayscale=True,
+            img_height=SCREEN[0] if colour else SIDE,
+            img_width=SCREEN[1] if colour else SIDE,
+            grayscale=not colour,
             maxpool=True,
             full_action_space=False,
             use_fire_reset=False,
@@ -166,6 +169,9 @@ class AleStream(AtariStream):
         )
         super().__init__(pool, len(seeds), rules, max_steps)
         self._unused_seeds: np.ndarray | None = np.array(seeds)
+
+    def action_names(self) -> list[str]:
+        return [action.name for action in self._pool.ale.get_action_set()]
 
     def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         seeds, self._unused_seeds = self._unused_seeds, None

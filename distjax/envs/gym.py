@@ -18,16 +18,18 @@ from distjax.envs.stream import Step, Stream
 class GymnasiumStream(Stream):
     """A plain loop: Gymnasium's vector environment and wrappers cost more than CartPole does."""
 
-    def __init__(self, name: str, entry: EnvSpec, max_steps: int, seeds: Sequence[int]) -> None:
+    def __init__(
+        self, name: str, entry: EnvSpec, max_steps: int, seeds: Sequence[int], drawn: bool = False
+    ) -> None:
         with ExitStack() as opened:
-            self._envs = []
+            self.envs = []
             for _ in seeds:
-                self._envs.append(_make(name, entry))
-                opened.callback(self._envs[-1].close)
-            super().__init__(read_spec(name, self._envs[0]), len(seeds))
+                self.envs.append(_make(name, entry, drawn))
+                opened.callback(self.envs[-1].close)
+            super().__init__(read_spec(name, self.envs[0]), len(seeds))
             self._opened = opened.pop_all()
         self._name = name
-        self._space = self._envs[0].observation_space
+        self._space = self.envs[0].observation_space
         self._flattens = needs_flattening(self._space)
         self._frames_shape = (self.count, *self.spec.shape)
         self._dtype = np.dtype(self.spec.dtype)
@@ -49,7 +51,7 @@ class GymnasiumStream(Stream):
         reward = np.zeros(count, np.float32)
         first, terminated = np.zeros(count, bool), np.zeros(count, bool)
         truncated, life_lost = np.zeros(count, bool), np.zeros(count, bool)
-        for i, env in enumerate(self._envs):
+        for i, env in enumerate(self.envs):
             if steps_left[i] == 0:
                 frame[i], first[i], steps_left[i] = self._start(i), True, self._max_steps
                 continue
@@ -64,7 +66,7 @@ class GymnasiumStream(Stream):
 
     def _start(self, i: int) -> Any:
         seed, self._unused_seeds[i] = self._unused_seeds[i], None
-        result = self._envs[i].reset(seed=seed)
+        result = self.envs[i].reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise ConfigError(f"reset() of {self._name} must return (observation, info)")
         frame = self._flatten(result[0]) if self._flattens else result[0]
@@ -83,9 +85,13 @@ class GymnasiumStream(Stream):
         self._opened.close()
 
 
-def _make(name: str, entry: EnvSpec) -> gymnasium.Env:
+def _make(name: str, entry: EnvSpec, drawn: bool) -> gymnasium.Env:
     bare = replace(entry, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
     try:
-        return gymnasium.make(bare)
+        env = gymnasium.make(bare)
+        if drawn and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            return gymnasium.make(bare, render_mode="rgb_array")
+        return env
     except Exception as error:
         raise ConfigError(f"cannot make {name}: {one_line(error)}") from error

@@ -63,14 +63,17 @@ class Policy:
 
     def evaluate(self, episodes: int = 30, seed: int = 0) -> Evaluation:
         """Plays whole episodes, as the run's own evaluations do."""
+        episodes, seed = parse("eval.episodes", episodes), parse("seed", seed)
+        return Evaluator(self.model, self.playing_config())(self.params, episodes, seed)
+
+    def playing_config(self) -> Config:
+        """The settings, with an environment that is allowed, opens here and fits the weights."""
         config = self.config
         _check_permission(config, "env", self._may_import_env)
         description = describe(config.env, config.environment)
         if description.spec != self.spec:
             raise ConfigError(f"the weights are for {self.spec}, not {description.spec}")
-        config = dataclasses.replace(config, env=description.env, environment=description.settings)
-        episodes, seed = parse("eval.episodes", episodes), parse("seed", seed)
-        return Evaluator(self.model, config)(self.params, episodes, seed)
+        return dataclasses.replace(config, env=description.env, environment=description.settings)
 
     def _neutral_distribution(
         self, params: Params, observations: Array, key: Array | None

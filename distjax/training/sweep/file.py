@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distjax.config.errors import ConfigError, unknown
-from distjax.config.games import GAME_SETS
+from distjax.config.games import games_named
 from distjax.config.values import SETTINGS, flatten, parse, truth
 
 MAX_RUNS = 100_000
@@ -89,7 +89,7 @@ def _sweep(document: dict[str, Any], overrides: dict[str, Any]) -> SweepFile:
     if "seed" in top and "seeds" in top:
         raise ConfigError("give seed or seeds, not both")
     seeds = _seeds(overrides.pop("seeds", top.get("seeds", _many(top.get("seed", 0)))))
-    games = [game for name in _names(top.get("games", ())) for game in _game_set(name)]
+    games = [game for name in _names(top.get("games", ())) for game in games_named(name)]
     tables = [{"recipes": top["recipes"]}] if "recipes" in top else []
     tables += [_table("variants", table) for table in _many(top.get("variants", []))]
     if not (tables and games and seeds):
@@ -198,13 +198,6 @@ def _seeds(given: Any) -> list[int]:
     if isinstance(given, list) or "," in str(given):
         return sorted({parse("seed", seed) for seed in _names(given)})
     return list(range(parse("seeds", given)))
-
-
-def _game_set(name: str) -> Iterable[str]:
-    key = re.sub(r"^atari[-_ ]?", "atari-", name.lower())
-    if key.startswith("atari-") and ":" not in key and key not in GAME_SETS:
-        raise unknown("game set", name, GAME_SETS)
-    return GAME_SETS.get(key, [name])
 
 
 def _names(given: Any) -> list[str]:

@@ -1,7 +1,6 @@
 """Submits a sweep's tasks to Slurm, through submitit."""
 
 import getpass
-import importlib.util
 import itertools
 import shutil
 import signal
@@ -12,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from distjax.config.errors import ConfigError, RunError
+from distjax.config.errors import ConfigError, RunError, require_extra
 from distjax.training.sweep.tasks import LOG_FOLDER, Task, deserves_another_try, was_stopped
 
 LARGEST_ARRAY = 1000
@@ -65,8 +64,7 @@ class Worker:
 
 def check_available() -> None:
     """Refuses a machine that cannot submit."""
-    if importlib.util.find_spec("submitit") is None:
-        raise ConfigError("a sweep with [slurm] needs the extra distjax[slurm]")
+    require_extra("slurm", "submitit")
     if shutil.which("sbatch") is None:
         raise ConfigError(
             "the sweep has [slurm], but there is no sbatch here; --local runs it here"

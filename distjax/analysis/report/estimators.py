@@ -1,0 +1,114 @@
+"""Aggregates of human-normalised scores, with the stratified bootstrap of Agarwal et al. (2021)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 2000
+# Aitchison et al. (2022).
+ATARI_5_WEIGHTS = {
+    "BattleZone": 0.3820, "DoubleDunk": 0.0679, "NameThisGame": 0.3108, "Phoenix": 0.1241,
+    "Qbert": 0.0805,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One agent's runs, `[..., runs]`, game after game, and how many seeds each game has."""
+
+    runs: np.ndarray
+    seeds: Mapping[str, int]
+
+    @classmethod
+    def of(cls, by_game: Mapping[str, np.ndarray]) -> "Scores":
+        """From `[..., seeds]` for each game."""
+        seeds = {game: scores.shape[-1] for game, scores in by_game.items()}
+        return cls(np.concatenate(list(by_game.values()), axis=-1), seeds)
+
+    def by_game(self) -> dict[str, np.ndarray]:
+        ends = np.cumsum(list(self.seeds.values()))[:-1]
+        return dict(zip(self.seeds, np.split(self.runs, ends, axis=-1), strict=True))
+
+    def game_means(self) -> np.ndarray:
+        """`[..., games]`."""
+        return np.stack([scores.mean(axis=-1) for scores in self.by_game().values()], axis=-1)
+
+    def resampled(self, rng: np.random.Generator, times: int) -> "Scores":
+        """`[..., times, runs]`: each game's seeds, drawn with replacement."""
+        counts = np.array(list(self.seeds.values()))
+        firsts, sizes = (np.repeat(x, counts) for x in (np.cumsum(counts) - counts, counts))
+        drawn = firsts + rng.integers(sizes, size=(times, len(sizes)))
+        return Scores(self.runs[..., drawn], self.seeds)
+
+
+class Estimate(NamedTuple):
+    """A statistic, and the ends of its 95% interval if it has one."""
+
+    value: np.ndarray
+    interval: np.ndarray | None
+
+
+def estimate(
+    statistic: Callable[..., np.ndarray], *agents: Scores, times: int = RESAMPLES
+) -> Estimate:
+    """A percentile interval. One seed on a game would make it too narrow, so then there is none."""
+    if any(1 in scores.seeds.values() for scores in agents):
+        return Estimate(statistic(*agents), None)
+    rng = np.random.default_rng(0)
+    samples = statistic(*(scores.resampled(rng, times) for scores in agents))
+    return Estimate(statistic(*agents), np.percentile(samples, [2.5, 97.5], axis=-1))
+
+
+def mean(scores: Scores) -> np.ndarray:
+    """Over games, of the mean over seeds."""
+    return scores.game_means().mean(axis=-1)
+
+
+def median(scores: Scores) -> np.ndarray:
+    """Over games, of the mean over seeds."""
+    return np.median(scores.game_means(), axis=-1)
+
+
+def human_gap(scores: Scores) -> np.ndarray:
+    """The mean over games of 1 - clip(h, 0, 1)."""
+    return 1 - scores.game_means().clip(0, 1).mean(axis=-1)
+
+
+def games_above(scores: Scores, level: float | np.ndarray) -> np.ndarray:
+    """How many games have a mean over seeds above `level`."""
+    return (scores.game_means() > level).sum(axis=-1)
+
+
+def iqm(scores: Scores) -> np.ndarray:
+    """The mean of all runs without the lowest and the highest quarter."""
+    runs = scores.runs.shape[-1]
+    return np.sort(scores.runs)[..., runs // 4 : runs - runs // 4].mean(axis=-1)
+
+
+def optimality_gap(scores: Scores) -> np.ndarray:
+    """The mean over all runs of 1 - min(h, 1)."""
+    return 1 - np.minimum(scores.runs, 1).mean(axis=-1)
+
+
+def profile(scores: Scores, levels: np.ndarray) -> np.ndarray:
+    """The share of all runs above each level, `[levels, ...]`."""
+    return np.stack([(scores.runs > level).mean(axis=-1) for level in levels])
+
+
+def probability_of_improvement(scores: Scores, baseline: Scores) -> np.ndarray:
+    """The chance that a run beats one of the baseline's on a random game; a tie counts half."""
+    pairs = zip(scores.by_game().values(), baseline.by_game().values(), strict=True)
+    leads = [np.sign(x[..., :, None] - y[..., None, :]).mean(axis=(-1, -2)) for x, y in pairs]
+    return (1 + np.mean(leads, axis=0)) / 2
+
+
+def atari_5(scores: Scores) -> np.ndarray:
+    """The median over 57 games, as five of them predict it. The regression is on percentages."""
+    by_game = scores.by_game()
+    exponent = sum(
+        weight * np.log10(1 + np.maximum(0, 100 * by_game[game].mean(axis=-1)))
+        for game, weight in ATARI_5_WEIGHTS.items()
+    )
+    return (np.power(10, exponent) - 1) / 100

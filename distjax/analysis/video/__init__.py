@@ -1,0 +1,1 @@
+"""`distjax watch`: a game beside the return distribution of each action."""

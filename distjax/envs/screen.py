@@ -1,0 +1,77 @@
+"""One environment, with what a person would see of it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from distjax.config.settings import Environment
+from distjax.envs.atari import FRAME_SKIP, PROTOCOLS, AleStream
+from distjax.envs.stream import Step, Stream
+
+ATARI_FRAMES_PER_SECOND = 60
+DEFAULT_STEPS_PER_SECOND = 10
+
+
+class Screen(NamedTuple):
+    """`picture` gives RGB `[height, width, 3]` of the newest step, or None if there is none."""
+
+    reset: Callable[[], Step]
+    step: Callable[[int], Step]
+    picture: Callable[[], np.ndarray | None]
+    action_names: list[str]
+    steps_per_second: float
+
+
+def open_screen(
+    env: str, settings: Environment, seed: int
+) -> contextlib.AbstractContextManager[Screen]:
+    """`env` and `settings` are those of a `Description`."""
+    return (_gymnasium if settings.backend == "gymnasium" else _atari)(env, settings, seed)
+
+
+@contextlib.contextmanager
+def _atari(game: str, settings: Environment, seed: int) -> Iterator[Screen]:
+    """An emulator gives grey or colour, so a twin with the same seed takes the same actions."""
+    assert settings.max_steps is not None
+    arguments = game, PROTOCOLS[settings.protocol], settings.max_steps, [seed]
+    with AleStream(*arguments) as grey, AleStream(*arguments, colour=True) as twin:
+        shown = twin.reset()
+
+        def step(action: int) -> Step:
+            nonlocal shown
+            shown = _step(twin, action)
+            return _step(grey, action)
+
+        def picture() -> np.ndarray:
+            return shown.frame[0]
+
+        rate = ATARI_FRAMES_PER_SECOND / FRAME_SKIP
+        yield Screen(grey.reset, step, picture, grey.action_names(), rate)
+
+
+@contextlib.contextmanager
+def _gymnasium(env: str, settings: Environment, seed: int) -> Iterator[Screen]:
+    from gymnasium.error import DependencyNotInstalled
+
+    from distjax.envs.gym import GymnasiumStream
+    from distjax.envs.registry import find_entry
+
+    assert settings.max_steps is not None
+    with GymnasiumStream(*find_entry(env), settings.max_steps, [seed], drawn=True) as stream:
+        (inner,), spec = stream.envs, stream.spec
+
+        def picture() -> np.ndarray | None:
+            with contextlib.suppress(DependencyNotInstalled):
+                return inner.render() if inner.render_mode == "rgb_array" else None
+            return None
+
+        names = [str(spec.first_action + action) for action in range(spec.num_actions)]
+        rate = inner.metadata.get("render_fps") or DEFAULT_STEPS_PER_SECOND
+        yield Screen(stream.reset, lambda action: _step(stream, action), picture, names, rate)
+
+
+def _step(stream: Stream, action: int) -> Step:
+    stream.send([action])
+    return stream.recv()
