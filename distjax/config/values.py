@@ -15,7 +15,7 @@ from distjax.config.settings import Config
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) ?([kmbg]?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
-_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -151,7 +151,7 @@ def _number(path: str, given: Any, kind: Any) -> int | float:
     number = None
     if match:
         with contextlib.suppress(ArithmeticError):
-            number = Decimal(match[1]) * _SUFFIXES[match[2]]
+            number = Decimal(match[1]) * SUFFIXES[match[2]]
     if number is None or (kind is int and number != number.to_integral_value()):
         wanted = "a whole number, such as 500, 50k or 2M" if kind is int else "a number"
         raise ConfigError(f"{flag(path)} takes {wanted}, not {given!r}")

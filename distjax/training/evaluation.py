@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from distjax.agents.model import Model
 from distjax.config.settings import Config
+from distjax.config.spec import Spec
 from distjax.envs import env_seeds, open_stream
 from distjax.networks.network import Params
 from distjax.replay import frames
@@ -33,6 +34,15 @@ class Evaluation(NamedTuple):
     @property
     def mean(self) -> float:
         return statistics.fmean(self.scores)
+
+
+def observe(
+    spec: Spec, ring: frames.FrameRing, shown: Array, envs: Array | None = None, *, seed: Any
+) -> tuple[frames.FrameRing, Array, Array]:
+    """Adds a frame to each episode. Gives the stacks of `envs`, and the key to act on them with."""
+    ring = frames.push(ring, shown, jax.numpy.zeros(len(shown), bool))
+    key = jax.random.fold_in(jax.random.PRNGKey(seed), ring.clock)
+    return ring, frames.newest(ring, spec, envs), key
 
 
 class Evaluator:
@@ -94,9 +104,8 @@ class Evaluator:
     def _write_and_act(
         self, ring: frames.FrameRing, params: Params, shown: Array, envs: Array, seed: Array
     ) -> tuple[frames.FrameRing, Array]:
-        ring = frames.push(ring, shown, jax.numpy.zeros(WIDTH, bool))
-        key = jax.random.fold_in(jax.random.PRNGKey(seed), ring.clock)
-        observations, settings = frames.newest(ring, self._spec, envs), self._config.eval
+        ring, observations, key = observe(self._spec, ring, shown, envs, seed=seed)
+        settings = self._config.eval
         return ring, self._model.act(
             params, observations, key, epsilon=settings.epsilon or None, noisy=settings.noise
         )

@@ -2,10 +2,14 @@
 
 import shutil
 
+import optax
 import pytest
 
 import distjax
+from distjax.analysis.report.comparison import compare
 from distjax.analysis.report.human import RANDOM_AND_HUMAN
+from distjax.analysis.report.spreadsheet import read_csv
+from distjax.analysis.report.summary import time_to_baseline
 from distjax.config.games import ATARI_57
 
 
@@ -107,7 +111,39 @@ def test_a_seed_counts_once(write_run, tmp_path):
 
 
 def test_files_are_one_agent_unless_they_hold_the_same_seed(write_csv):
-    one, two, clash = (write_csv([("a", "pong", i % 2, 9, i)], f"{i}.csv") for i in range(3))
+    one, two, clash = (write_csv([("aAa"[i], "pong", i % 2, 9, i)], f"{i}.csv") for i in range(3))
     assert pong(summary := distjax.report([one, two])) == {"a": 0.5}
     assert said(summary, "taken to be one agent")
     assert pong(distjax.report([one, clash])) == {f"a ({one})": 0, f"a ({clash})": 2}
+
+
+def test_a_budget_takes_the_evaluation_nearest_to_it(write_csv):
+    rows = [("long", "pong", 0, frames * 1000 + 4, frames) for frames in range(198, 206)]
+    path = write_csv([*rows, ("dqn", "pong", 0, 200_000, 0), ("new", "pong", 0, 0, -21)])
+    assert pong(distjax.report(path)) == {"dqn": 0, "long": 200}
+    assert pong(distjax.report(path, frames="205k")) == {"long": 205}
+
+
+def test_sparse_evaluations_outside_atari_are_pointed_out(write_csv):
+    rows = [("a", "Maze", 0, 30, 1), ("a", "Maze", 0, 150, 5), ("b", "Maze", 0, 100, 3)]
+    assert said(distjax.report(write_csv(rows)), "on Maze lie at different budgets, from 30 to 100")
+
+
+def test_a_tie_is_not_above_and_the_baseline_reaches_its_own_score(write_csv):
+    rows = [("a", "pong", i, 2000 + i, x) for i, x in enumerate((19, 20, 21))]
+    rows += [("dqn", "pong", i, 2000 + i, x) for i, x in enumerate((21, 20, 19))]
+    path = write_csv([*rows, *(("dqn", "pong", i, 1000, 0) for i in range(3))])
+    assert distjax.report(path)["final"]["a"]["above_baseline"] == 0
+    comparison = compare(read_csv(path, [], {}), [])
+    assert time_to_baseline(comparison, "dqn", "Pong", "frames") == pytest.approx(2001)
+
+
+def test_caps_and_objects_are_pointed_out_and_dqn_stays_the_baseline(write_run, tmp_path):
+    write_run("btr", [1], "btr", {"environment.max_steps": 500})
+    for seed, rule in enumerate([optax.sgd(0.1), optax.adam(0.1)]):
+        settings = {"optimizer.kind": rule, "environment.max_steps": 27_000}
+        write_run(f"{seed}", [1], settings=settings, seed=seed)
+    summary = distjax.report(tmp_path / "runs")
+    assert summary["baseline"] == "dqn (classic)"
+    assert said(summary, "cut at different steps", "btr (sticky) 500")
+    assert said(summary, "optimizer.kind was an object")

@@ -11,7 +11,7 @@ import pytest
 
 import distjax
 
-NAME = r"=1+1<script>$\frac & 100%_"
+NAME = r"=1+1<script>$\frac & 100%_κ"
 
 
 def read_table(out, name):
@@ -49,7 +49,9 @@ def test_runs_give_every_table_and_figure_and_names_stay_text(write_run, tmp_pat
     assert read_table(out, "hours-to-baseline")[1] == ["Freeway", "0.3", "0.1"]
     assert read_table(out, "final")[0][2:5] == ["Mean", "Mean low", "Mean high"]
     assert read_table(out, "final-raw")[2] == ["Pong", "-20.7", "14.6", "-22", "-21"]
-    escaped = r"=1+1\textless{}script\textgreater{}\$\textbackslash{}frac \& 100\%\_ & 3k & "
+    escaped = (
+        r"=1+1\textless{}script\textgreater{}\$\textbackslash{}frac \& 100\%\_$\kappa$ & 3k & "
+    )
     assert escaped in (out / "tables/best.tex").read_text(encoding="utf-8")
 
 

@@ -23,6 +23,7 @@ FORMS = {
     "spaces and a last comma": CLEAN.replace(",", " , ").replace("\n", ",\n"),
     "quotes": '"' + CLEAN.replace(",", '", "').replace("\n", '"\n"')[:-1],
     "counts": CLEAN.replace("1,2000000", "1.0,2M").replace("2,2000000", "2,2.00E+06"),
+    "wide characters": CLEAN.replace("dqn,pong,1,2000000,-20", "ｄｑｎ,pong,1,2000000,－２０"),
     "a minus sign": CLEAN.replace("-20", "−20"),
     "twice, and backwards": CLEAN + "".join(CLEAN.splitlines(True)[::-1]),
     "other columns": "\n".join(",".join(["x", *row.split(",")[::-1]]) for row in CLEAN.split()),
@@ -50,7 +51,8 @@ def test_every_form_gives_the_same_scores(text, tmp_path):
         (CLEAN.replace("dqn,pong", ",pong"), "line 5 has no agent"),
         (CLEAN.replace("1000000", "1.5"), "line 2: frames must be a whole"),
         (CLEAN + "dqn,Pong,1,2M,3\n", "lines 5 and 6 give two scores"),
-        (SEMICOLONS.replace("-20.5", "-20,5"), "1234.5 has a decimal point and -20,5 a comma"),
+        (SEMICOLONS.replace("-20.5", "-20,5"), "1234.5 and -20,5 use"),
+        (CLEAN + "dqn,Pong,std,2M,3\n", "line 6: 'std' is no seed"),
         ("agent;game;seed;frames;score\na;pong;1;5;1.234", "line 2: does 1.234 have thousands"),
         ('agent,game,seed,frames,score\na,pong,1,5,"1,234"', "line 2: does 1,234 have thousands"),
     ],
@@ -67,3 +69,9 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(spreadsheet.MAX_BYTES + 1)
     with pytest.raises(distjax.ConfigError, match="over 50 MB"):
         distjax.report(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("frames", ["400.000", "400,000", "400 000", "0.4M", "4e5"])
+def test_a_count_has_thousands_and_no_decimals(frames, tmp_path):
+    (tmp_path / "a.csv").write_text(f"agent;game;seed;frames;score\nder;Pong;1;{frames};12")
+    assert distjax.report(tmp_path / "a.csv")["final"]["der"]["frames"] == [400_000] * 2

@@ -5,24 +5,17 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from distjax.analysis.report.curve import Curve, grouped, listed
-from distjax.analysis.report.human import RANDOM_AND_HUMAN
+from distjax.analysis.report.curve import ATARI, Curve, grouped, listed
 from distjax.config.errors import ConfigError, unknown
 
-ATARI = "Atari"
 SETTINGS_IN_A_LABEL = 3
-
-
-def family(curve: Curve) -> str:
-    """An agent has one set of settings and one budget for all of Atari, and others elsewhere."""
-    return ATARI if curve.game in RANDOM_AND_HUMAN else curve.game
 
 
 def tell_apart(curves: list[Curve], notes: list[str]) -> list[Curve]:
     """The curves in order, each seed once, under labels that show where namesakes differ."""
-    protocols = {curve.protocol for curve in curves if family(curve) == ATARI} - {None}
+    protocols = {curve.protocol for curve in curves if curve.family == ATARI} - {None}
     labelled = []
-    for (name, kind), namesakes in grouped(curves, lambda c: (c.agent, family(c))).items():
+    for (name, kind), namesakes in grouped(curves, lambda c: (c.agent, c.family)).items():
         variants = grouped(namesakes, _identity(namesakes))
         by_protocol = kind == ATARI and len(protocols) > 1
         labels = _labels(name, list(map(dict, variants)), by_protocol)
@@ -30,9 +23,8 @@ def tell_apart(curves: list[Curve], notes: list[str]) -> list[Curve]:
             notes.append(f"Runs named {name} differ, and are kept apart as {'; '.join(labels)}.")
         for label, variant in zip(labels, variants.values(), strict=True):
             labelled += [dataclasses.replace(curve, agent=label) for curve in variant]
-            files = {curve.source for curve in variant if "recipe" not in curve.settings}
-            if len(files) > 1:
-                notes.append(f"{label} is taken to be one agent in {listed(sorted(files))}.")
+            if len(variant) > 1 and (doubt := _what_is_unknown(variant)):
+                notes.append(f"{label} is taken to be one agent, {doubt}.")
     labelled.sort(key=lambda c: (_natural(c.agent), c.game.lower(), _natural(c.seed), -c.end))
     repeats = grouped(labelled, lambda curve: (curve.agent, curve.game, curve.seed)).values()
     if again := [curve.source for _, *others in repeats for curve in others]:
@@ -44,7 +36,7 @@ def pick(wanted: str, labels: Iterable[str]) -> list[str]:
     """The agent with this label, or else all that were told apart under this name."""
     labels, key = list(labels), wanted.strip().casefold()
     found = [label for label in labels if label == wanted] or [
-        label for label in labels if key in (label.casefold(), label.casefold().split(" (")[0])
+        label for label in labels if key in (label.casefold(), _name(label))
     ]
     if not found:
         raise unknown("agent", wanted, labels)
@@ -54,20 +46,29 @@ def pick(wanted: str, labels: Iterable[str]) -> list[str]:
 def pick_baseline(wanted: str | None, labels: list[str]) -> str:
     """By default `dqn`, as in the papers, or else the first agent."""
     if wanted is None:
-        return next((label for label in labels if label.casefold() == "dqn"), labels[0])
+        return next((label for label in labels if _name(label) == "dqn"), labels[0])
     first, *others = pick(wanted, labels)
     if others:
         raise ConfigError(f"--baseline {wanted} could be {' or '.join([first, *others])}")
     return first
 
 
+def _what_is_unknown(variant: list[Curve]) -> str | None:
+    if len(files := {curve.source for curve in variant if curve.is_from_csv}) > 1:
+        return f"though it is in {listed(sorted(files))}"
+    objects = [key for key, value in variant[0].settings.items() if str(value).startswith("<")]
+    if objects and not variant[0].is_from_csv:
+        return f"though {listed(objects)} was an object, known by its type only: give each a --name"
+    return None
+
+
 def _identity(namesakes: list[Curve]) -> Callable[[Curve], tuple[tuple[str, Any], ...]]:
     """A CSV file states no settings: several are one agent, unless they hold the same seed."""
-    rows = [curve for curve in namesakes if "recipe" not in curve.settings]
+    rows = [curve for curve in namesakes if curve.is_from_csv]
     clash = len({(curve.game, curve.seed, curve.protocol) for curve in rows}) < len(rows)
 
     def identity(curve: Curve) -> tuple[tuple[str, Any], ...]:
-        origin = "distjax" if "recipe" in curve.settings else curve.source if clash else "CSV"
+        origin = (curve.source if clash else "CSV") if curve.is_from_csv else "distjax"
         return ("origin", origin), *curve.settings.items()
 
     return identity
@@ -87,6 +88,10 @@ def _labels(name: str, variants: list[dict[str, Any]], by_protocol: bool) -> lis
             words.append(f"variant {len(labels) + 1}")
         labels.append(f"{name} ({', '.join(words)})" if words else name)
     return labels
+
+
+def _name(label: str) -> str:
+    return label.casefold().split(" (")[0]
 
 
 def _natural(text: str) -> list[Any]:

@@ -9,7 +9,7 @@ from distjax.analysis.report.comparison import Comparison, compare
 from distjax.analysis.report.curve import Curve
 from distjax.analysis.report.folders import read_folder
 from distjax.analysis.report.output import PAGE, write_report
-from distjax.analysis.report.spreadsheet import read_csv
+from distjax.analysis.report.spreadsheet import Spellings, read_csv
 from distjax.analysis.report.summary import Summary, summarise
 from distjax.analysis.report.table import Table, as_csv, as_latex, as_text
 from distjax.analysis.report.tables import aggregates, all_tables, raw_scores
@@ -41,7 +41,9 @@ def report(
     """
     if out is not None:
         require_extra("report", "matplotlib")
-    cut: Any = frames if frames in (None, "own") else parse("frames", frames)
+    cut: Any = "own" if str(frames).lower() == "own" else frames
+    if cut not in (None, "own"):
+        cut = parse("frames", cut)
     notes: list[str] = []
     curves = _read(_many(paths), notes)
     comparison = compare(curves, notes, cut, _many(games), _many(agents), baseline)
@@ -62,11 +64,12 @@ def _many(given: Any) -> list[Any]:
 
 
 def _read(paths: list[Place], notes: list[str]) -> list[Curve]:
-    curves = []
+    curves: list[Curve] = []
+    spellings: Spellings = {}
     for path in {Path(p).expanduser().resolve(): Path(p).expanduser() for p in paths}.values():
         if not path.exists():
             raise ConfigError(f"there is no file or folder {path}")
-        curves += read_folder(path, notes) if path.is_dir() else read_csv(path, notes)
+        curves += read_folder(path, notes) if path.is_dir() else read_csv(path, notes, spellings)
     return curves
 
 

@@ -1,7 +1,6 @@
 """What is compared with what: one budget and one set of games, and a note of all that is not."""
 
 import difflib
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from distjax.analysis.report.agents import ATARI, family, pick, pick_baseline, tell_apart
-from distjax.analysis.report.curve import Curve, grouped, listed
+from distjax.analysis.report.agents import pick, pick_baseline, tell_apart
+from distjax.analysis.report.curve import ATARI, SLACK, Curve, grouped, listed
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.games import ATARI_57, find_game, games_named
 from distjax.training.display import count
@@ -18,8 +17,7 @@ from distjax.training.display import count
 Which = Literal["final", "best"]
 MAX_AGENTS = 100
 MAX_GAMES = 200
-# Other people's logs end a little before or after their budget.
-SAME_BUDGET = 0.99
+CAP = "environment.max_steps"
 
 
 @dataclass(frozen=True)
@@ -73,19 +71,19 @@ def compare(
     baseline: str | None = None,
 ) -> Comparison:
     """Narrows `curves` to the user's choice, and then to what can be set side by side."""
-    if idle := [curve for curve in curves if not len(curve.scores.frames)]:
+    if idle := [curve for curve in curves if not curve.end]:
         notes.append(f"Not evaluated yet, so in no table: {listed(idle)}.")
     curves = _chosen(tell_apart(curves, notes), games, agents, notes)
-    evaluated = [curve for curve in curves if len(curve.scores.frames)]
+    evaluated = [curve for curve in curves if curve.end]
     at_budget = [
         curve
-        for group in grouped(evaluated, lambda c: (family(c), frames == "own" and c.agent)).values()
+        for group in grouped(evaluated, lambda c: (c.family, frames == "own" and c.agent)).values()
         for curve in _at_one_budget(group, None if frames == "own" else frames, notes)
     ]
     if frames not in (None, "own"):
         curves = [curve.until(float(frames)) for curve in curves]
     scored = grouped(at_budget, lambda curve: (curve.agent, curve.game))
-    on_atari = grouped((c for c in at_budget if family(c) == ATARI), lambda curve: curve.agent)
+    on_atari = grouped((c for c in at_budget if c.family == ATARI), lambda curve: curve.agent)
     shared = _shared_games(on_atari, notes)
     ranked = list(on_atari) if shared else []
     labels = list(dict.fromkeys(curve.agent for curve in curves))
@@ -138,27 +136,26 @@ def _at_one_budget(curves: list[Curve], asked: float | None, notes: list[str]) -
         agent: statistics.median_low([c.end for c in runs if c.finished] or [c.end for c in runs])
         for agent, runs in grouped(curves, lambda curve: curve.agent).items()
     }
-    place, budget = family(curves[0]), min(budgets.values())
-    if asked is not None and max(curve.end for curve in curves) >= SAME_BUDGET * asked:
-        budget = cut = asked
+    place, budget = curves[0].family, min(budgets.values())
+    if asked is not None and max(curve.end for curve in curves) >= (1 - SLACK) * asked:
+        budget = asked
     else:
-        cut = min(budget / SAME_BUDGET, math.inf if asked is None else asked)
         if asked is not None:
             notes.append(f"No run on {place} reaches {count(asked)} frames.")
-        if longer := [curve.agent for curve in curves if curve.end > cut]:
+        if longer := [curve.agent for curve in curves if curve.end > (1 + SLACK) * budget]:
             notes.append(
-                f"The budgets on {place} differ, so runs of {listed(longer)} are scored at "
-                f"{count(budget)} frames, before their end. --frames sets another cut-off, and "
-                "--frames own scores each agent at its own budget."
+                f"The budgets on {place} differ, so runs of {listed(longer)} are cut at "
+                f"{count(budget)} frames. --frames sets another cut-off, and --frames own scores "
+                "each agent at its own budget."
             )
     kept, short, sparse = [], [], []
     for curve in curves:
-        if curve.end < SAME_BUDGET * budget:
+        if curve.end < (1 - SLACK) * budget:
             short.append(f"{curve} ({count(curve.end)})")
-        elif budget and not curve.until(cut).end:
-            sparse.append(curve)
+        elif (cut := curve.until(budget)).end:
+            kept.append(cut)
         else:
-            kept.append(curve.until(cut))
+            sparse.append(curve)
     if short:
         notes.append(
             f"Left out of the tables, as short of {count(budget)} frames: {listed(short)}."
@@ -191,12 +188,18 @@ def _shared_games(by_agent: dict[str, list[Curve]], notes: list[str]) -> list[st
 def _cautions(comparison: Comparison) -> list[str]:
     """What a reader should know of the runs that do stand side by side."""
     curves = [curve for agent in comparison.ranked for curve in comparison.shared_curves(agent)]
-    notes, ends = [], [curve.end for curve in curves]
-    if curves and min(ends) < SAME_BUDGET**2 * max(ends):
-        notes.append(
-            f"The final evaluations lie at different budgets, from {count(min(ends))} to "
-            f"{count(max(ends))} frames: see the Frames column."
-        )
+    scored = (curve for runs in comparison.scored.values() for curve in runs)
+    notes = []
+    for place, runs in grouped(scored, lambda curve: curve.family).items():
+        first, last = (end(runs, key=lambda curve: curve.end) for end in (min, max))
+        if first.end < (1 - 2 * SLACK) * last.end:
+            notes.append(
+                f"The final evaluations on {place} lie at different budgets, from "
+                f"{count(first.end)} to {count(last.end)} frames ({first.agent}; {last.agent})."
+            )
+        caps = {f"{run.agent} {cap}": cap for run in runs if (cap := run.settings.get(CAP))}
+        if len(set(caps.values())) > 1:
+            notes.append(f"Episodes on {place} are cut at different steps: {listed(caps)}.")
     if len(protocols := {curve.protocol for curve in curves} - {None}) > 1:
         notes.append(
             f"The protocols differ ({listed(sorted(map(str, protocols)))}): each agent is labelled "

@@ -1,11 +1,18 @@
 """One run's evaluations, wherever they came from."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
+
+from distjax.config.games import ATARI_57
+
+ATARI = "Atari"
+# Other people's logs have their evaluations a little before or after a round number.
+SLACK = 0.01
 
 Axis = Literal["frames", "hours"]
 Key = TypeVar("Key", bound=Hashable)
@@ -52,7 +59,19 @@ class Curve:
     def protocol(self) -> str | None:
         return self.settings.get("protocol")
 
-    def until(self, frames: float) -> "Curve":
+    @property
+    def is_from_csv(self) -> bool:
+        return "recipe" not in self.settings
+
+    @property
+    def family(self) -> str:
+        """An agent has one set of settings and one budget on all of Atari, and others elsewhere."""
+        return ATARI if self.game in ATARI_57 else self.game
+
+    def until(self, budget: float) -> "Curve":
+        """Up to the evaluation that is at `budget`, give or take 1%, or else the last before it."""
+        nearest = min(self.scores.frames, key=lambda at: abs(at - budget), default=budget)
+        frames = nearest if abs(nearest - budget) <= SLACK * budget else budget
         metrics = {name: series.until(frames) for name, series in self.metrics.items()}
         return replace(self, scores=self.scores.until(frames), metrics=metrics)
 
@@ -88,6 +107,7 @@ def aligned(
 
 def plain_name(text: str) -> str:
     """A user's label on one line, with nothing that would steer a terminal."""
+    text = unicodedata.normalize("NFC", text)
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distjax.config.games import ATARI_5
+
 RESAMPLES = 2000
 # Aitchison et al. (2022).
-ATARI_5_WEIGHTS = {
-    "BattleZone": 0.3820, "DoubleDunk": 0.0679, "NameThisGame": 0.3108, "Phoenix": 0.1241,
-    "Qbert": 0.0805,
-}  # fmt: skip
+ATARI_5_WEIGHTS = dict(zip(ATARI_5, (0.3820, 0.0679, 0.3108, 0.1241, 0.0805), strict=True))
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,8 @@ def human_gap(scores: Scores) -> np.ndarray:
 
 
 def games_above(scores: Scores, level: float | np.ndarray) -> np.ndarray:
-    """How many games have a mean over seeds above `level`."""
-    return (scores.game_means() > level).sum(axis=-1)
+    """How many games have a mean over seeds above `level`, by more than rounding."""
+    return (scores.game_means() > level + 1e-9).sum(axis=-1)
 
 
 def iqm(scores: Scores) -> np.ndarray:

@@ -2,14 +2,16 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
-_SUFFIXES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
-_TIDY = str.maketrans({"−": "-", "–": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+from distjax.config.values import SUFFIXES
+
+_TIDY = str.maketrans({"−": "-", "–": "-", "’": "'"})
 _BY_DECIMAL_MARK = {
     mark: re.compile(
         rf"([-+]?)([1-9]\d{{0,2}}(?:[{group} '_]\d{{3}})+|\d*)(?:[{mark}](\d*))?"
-        r"(e[-+]?\d{1,3})? ?([kmb]?)",
+        r"(e[-+]?\d{1,3})? ?([kmbg]?)",
         re.ASCII,
     )
     for mark, group in (".,", ",.")
@@ -18,12 +20,14 @@ _BY_DECIMAL_MARK = {
 
 def read_number(text: str, mark: str) -> float | None:
     """The finite number that `text` is if `mark` is the decimal mark, or None."""
-    match = _BY_DECIMAL_MARK[mark].fullmatch(text.translate(_TIDY).lower())
+    match = _BY_DECIMAL_MARK[mark].fullmatch(
+        unicodedata.normalize("NFKC", text).translate(_TIDY).lower()
+    )
     if not match or not (match[2] or match[3]):
         return None
     sign, whole, fraction, exponent, suffix = match.groups("")
     digits = re.sub(r"\D", "", whole)
-    number = float(f"{sign}0{digits}.{fraction}{exponent}") * _SUFFIXES[suffix]
+    number = float(f"{sign}0{digits}.{fraction}{exponent}") * SUFFIXES[suffix]
     return number if math.isfinite(number) else None
 
 

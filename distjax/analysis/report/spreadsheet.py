@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,8 @@ _SYNONYMS = {
 }  # fmt: skip
 _NO_SCORE = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none")
 
+Spellings = dict[tuple[str, str], str]
+
 
 class Line(NamedTuple):
     """A row's place in the file, and its cells."""
@@ -40,8 +43,11 @@ class Line(NamedTuple):
     protocol: str
 
 
-def read_csv(path: Path, notes: list[str]) -> list[Curve]:
-    """Whatever is left out gets a note, and whatever could be misread is an error."""
+def read_csv(path: Path, notes: list[str], spellings: Spellings) -> list[Curve]:
+    """Whatever is left out gets a note, and whatever could be misread is an error.
+
+    `spellings` keeps the first form of each name, for all the files of a report.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 10**6} MB: keep fewer points of each run")
     try:
@@ -51,7 +57,7 @@ def read_csv(path: Path, notes: list[str]) -> list[Curve]:
         if unscored := [line.number for line in lines if line.score.lower() in _NO_SCORE]:
             notes.append(f"Left out: {path} has no score on line {listed(unscored)}.")
         lines = [line for line in lines if line.score.lower() not in _NO_SCORE]
-        return _curves(lines, _decimal_mark(lines, delimiter), str(path), notes)
+        return _curves(lines, _decimal_mark(lines, delimiter), str(path), notes, spellings)
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
     except (ConfigError, csv.Error) as error:
@@ -116,11 +122,12 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
         yield line
 
 
-def _decimal_mark(lines: list[Line], delimiter: str) -> str:
+def _decimal_mark(lines: list[Line], delimiter: str) -> str | None:
+    """None if no number needs one mark or the other."""
     texts = dict.fromkeys(text for line in lines for text in (line.score, line.frames))
     needed = decimal_marks(texts)
     if len(needed) == 2:
-        raise ConfigError(f"{needed['.']} has a decimal point and {needed[',']} a comma: use one")
+        raise ConfigError(f"{needed['.']} and {needed[',']} use . and , in opposite ways")
     if needed:
         return next(iter(needed))
     for line in lines:
@@ -130,20 +137,28 @@ def _decimal_mark(lines: list[Line], delimiter: str) -> str:
                 f"line {line.number}: does {line.score} have thousands or decimals? Write the "
                 "scores without thousands, or with another number of decimals than three"
             )
-    return "."
+    return None
 
 
-def _curves(lines: list[Line], mark: str, source: str, notes: list[str]) -> list[Curve]:
+def _curves(
+    lines: list[Line], mark: str | None, source: str, notes: list[str], spellings: Spellings
+) -> list[Curve]:
     if not lines:
         raise ConfigError("there are no scores under the header")
     games = {name: find_game(name) or (name, False) for name in {line.game for line in lines}}
-    spelling: dict[str, str] = {}
+    numbered = {line.agent for line in lines if line.seed.isdecimal()}
+
+    @functools.cache
+    def spelt(column: str, name: str) -> str:
+        return spellings.setdefault((column, unicodedata.normalize("NFKC", name).casefold()), name)
+
     runs: dict[tuple[str, str, str, str], dict[float, tuple[float, int]]] = defaultdict(dict)
     for line in lines:
-        names = line.agent, games[line.game][0]
-        agent, game = (spelling.setdefault(name.casefold(), name) for name in names)
+        agent, game = spelt("agent", line.agent), spelt("game", games[line.game][0])
+        if line.agent in numbered and not re.search(r"\d", line.seed):
+            raise ConfigError(f"line {line.number}: {line.seed!r} is no seed; delete summary rows")
         seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", line.seed)
-        frames, score = _frames(line, mark), read_number(line.score, mark)
+        frames, score = _frames(line, mark), read_number(line.score, mark or ".")
         if score is None or abs(score) > 1e30:
             raise ConfigError(f"line {line.number}: the score {line.score!r} is not a number")
         points = runs[agent, game, seed, line.protocol.lower()]
@@ -164,7 +179,9 @@ def _curves(lines: list[Line], mark: str, source: str, notes: list[str]) -> list
     ]
 
 
-def _frames(line: Line, mark: str) -> float:
+def _frames(line: Line, mark: str | None) -> float:
+    # A count has no decimals, so the mark in 400.000 is for thousands unless the file says not.
+    mark = mark or ("," if "." in line.frames else ".")
     for frames in (read_number(line.frames, one) for one in (mark, *".,")):
         if frames is not None and 0 <= frames < 1e18 and abs(frames - round(frames)) < 1e-4:
             return round(frames)

@@ -69,10 +69,12 @@ def time_to_baseline(comparison: Comparison, agent: str, game: str, axis: Axis) 
     Infinite if it never does, and NaN if that is unknown.
     """
     series = [curve.scores for curve in comparison.scored[agent, game]]
-    found = aligned(series, "frames", points=10_000)
-    if found is None or any(getattr(one, axis) is None for one in series):
+    if any(getattr(one, axis) is None for one in series):
         return np.nan
-    frames, means = found[0], found[1].mean(axis=-1)
+    frames, values = aligned(series, "frames", points=10_000) or ([], np.zeros((0, 1)))
+    # The seeds' last evaluations may lie a little apart, and past the span that they share.
+    frames = np.append(frames, max(one.frames[-1] for one in series))
+    means = np.append(values.mean(axis=-1), comparison.scores(agent, game, "final").mean())
     goal = comparison.scores(comparison.baseline, game, "final").mean()
     reached = frames[(means >= goal) | np.isclose(means, goal, rtol=1e-9)]
     if not len(reached):

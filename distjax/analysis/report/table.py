@@ -12,6 +12,10 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
     "*": "{*}",
 }  # fmt: skip
+_GREEK = "alpha beta gamma delta epsilon eta theta kappa lambda mu pi rho sigma tau omega"
+_LATEX |= {
+    char: rf"$\{name}$" for char, name in zip("αβγδεηθκλμπρστω", _GREEK.split(), strict=True)
+}
 
 
 class Number(NamedTuple):
@@ -71,7 +75,7 @@ def as_latex(table: Table) -> str:
         for row in (table.columns, *table.rows)
     )
     begin = r"\begin{tabular}{l" + "r" * (len(table.columns) - 1) + "}"
-    comment = f"% {table.title}. {table.caption}".translate(str.maketrans("", "", "\\^"))
+    comment = f"% {table.title}. {table.caption}"
     lines = [comment, begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
     return "\n".join(lines) + "\n"
 

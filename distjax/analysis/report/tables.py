@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from distjax.analysis.report.comparison import Comparison, Which
-from distjax.analysis.report.curve import Axis, grouped
+from distjax.analysis.report.curve import ATARI, Axis, grouped
 from distjax.analysis.report.human import RANDOM_AND_HUMAN
 from distjax.analysis.report.summary import WHICH, Summary, improvement, time_to_baseline
 from distjax.analysis.report.table import Cell, Number, Table
@@ -65,14 +65,14 @@ def raw_scores(comparison: Comparison, summary: Summary, which: Which) -> Table:
 def _compared(comparison: Comparison) -> Table:
     rows: list[list[Cell]] = []
     curves = [curve for runs in comparison.scored.values() for curve in runs]
-    places = grouped(curves, lambda c: (c.agent, None if c.game in RANDOM_AND_HUMAN else c.game))
-    for (agent, env), runs in places.items():
+    places = grouped(curves, lambda curve: (curve.agent, curve.family))
+    for (agent, family), runs in places.items():
         seeds = [len(own) for own in grouped(runs, lambda curve: curve.game).values()]
         rows.append(
             [
                 agent,
-                env or f"{len(seeds)} Atari",
-                "its own" if env else runs[0].protocol or "not stated",
+                f"{len(seeds)} Atari" if family == ATARI else family,
+                (runs[0].protocol or "not stated") if family == ATARI else "its own",
                 _span(min(seeds), max(seeds)),
                 _span(min(run.end for run in runs), max(run.end for run in runs)),
                 runs[0].settings.get("recipe", "from a CSV file"),

@@ -1,8 +1,9 @@
 """Plays one game, and keeps what a video shows of each step."""
 
+import functools
 import math
 import zlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from distjax.envs import env_seeds
 from distjax.envs.screen import open_screen
 from distjax.ops.distribution import Distribution
 from distjax.replay import frames
+from distjax.training.evaluation import observe
 from distjax.training.policy import Policy
 
 
@@ -41,18 +43,13 @@ def record(policy: Policy, shown: Policy, seconds: float, seed: int) -> Recordin
     config, spec = policy.playing_config(), policy.spec
     (env_seed,) = env_seeds(seed, "eval", 0, 1)
 
-    @jax.jit
-    def observe(ring: frames.FrameRing, frame: Any) -> tuple[frames.FrameRing, Any, Any]:
-        ring = frames.push(ring, frame, jax.numpy.zeros(1, bool))
-        key = jax.random.fold_in(jax.random.PRNGKey(seed), ring.clock)
-        return ring, frames.newest(ring, spec), key
-
+    look = jax.jit(functools.partial(observe, spec, seed=np.uint32(env_seed)))
     ring = frames.empty_ring(spec, spec.stack, 1)
     views, returns, actions, scores = [], [], [], [0.0]
     with open_screen(config.env, config.environment, env_seed) as screen:
         step = screen.reset()
         for _ in range(math.ceil(seconds * screen.steps_per_second)):
-            ring, observation, key = observe(ring, step.frame)
+            ring, observation, key = look(ring, step.frame)
             image = view(screen.picture(), step.frame[0], spec)
             views.append(zlib.compress(image.tobytes(), 1))
             returns.append(jax.device_get(shown.distribution(observation)))
