@@ -4,8 +4,8 @@ BIN := .venv/bin
 
 .PHONY: pong test lint
 
-pong: .venv/.envpool
-	$(BIN)/distjax train rainbow --env Pong $(ARGS)
+pong: .venv/.all
+	$(BIN)/distjax train quick --env Pong $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
@@ -16,7 +16,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-.venv/.envpool .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'
 	touch $@
 

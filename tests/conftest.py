@@ -20,6 +20,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="kills in the fault test")
+    parser.addoption("--studies", action="store_true", help="train every study's every variant")
 
 
 @pytest.fixture(scope="session", autouse=True)

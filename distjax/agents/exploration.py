@@ -4,7 +4,7 @@ Actions drawn anew at each step cancel out, and hardly ever cross Freeway's road
 """
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 
@@ -14,7 +14,7 @@ def held_dice(key: Array, clock: Int[Array, ""], envs: int, hold: int) -> Float[
     The environments keep theirs for `hold`, `hold // 2`, ..., 1 ticks in turn. They are a function
     of the clock, so there is no state to save, and the share of random actions is still ε.
     """
-    places = np.arange(envs)
+    places = jnp.arange(envs)
     periods = clock // (hold >> places % hold.bit_length())
 
     def roll(place: Array, period: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The torso of `quick`, made for a CPU: a seventh of the Nature torso's arithmetic."""
+"""The torso of `quick`, made for a CPU: a ninth of the Nature torso's arithmetic."""
 
 import flax.linen as nn
 import jax

@@ -57,11 +57,11 @@ def test_the_colour_screen_shows_the_game_that_the_agent_sees(protocol):
 
 def test_histograms_keep_mass_means_and_a_fixed_supports_atoms():
     quantiles = np.random.default_rng(0).uniform(-3, 5, (300, 2, 7)).astype(np.float32)
-    grid, masses = histograms(distjax.Distribution.uniform(quantiles))
+    grid, masses = histograms(quantiles, np.full_like(quantiles, 1 / 7))
     np.testing.assert_allclose(masses.sum(axis=-1), 1, atol=1e-5)
     np.testing.assert_allclose(masses @ grid, quantiles.mean(axis=-1), atol=1e-4)
     weights = np.float32([[[0, 0, 0, 0.25, 0.75, 0, 0, 0]]])
-    grid, masses = histograms(distjax.Distribution(np.float32([[range(8)]]), weights))
+    grid, masses = histograms(np.float32([[range(8)]]), weights)
     assert (grid.tolist(), masses[0, 0].tolist()) == ([2, 3, 4, 5], [0, 0.25, 0.75, 0])
 
 

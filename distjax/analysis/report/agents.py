@@ -75,7 +75,7 @@ def _identity(namesakes: list[Curve]) -> Callable[[Curve], tuple[tuple[str, Any]
 
 
 def _labels(name: str, variants: list[dict[str, Any]], by_protocol: bool) -> list[str]:
-    labels = []
+    labels: list[str] = []
     for variant in variants:
         words = [variant["origin"]] if len({v["origin"] for v in variants}) > 1 else []
         peers = [other for other in variants if other["origin"] == variant["origin"]]

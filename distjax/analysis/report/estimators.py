@@ -110,4 +110,4 @@ def atari_5(scores: Scores) -> np.ndarray:
         weight * np.log10(1 + np.maximum(0, 100 * by_game[game].mean(axis=-1)))
         for game, weight in ATARI_5_WEIGHTS.items()
     )
-    return (np.power(10, exponent) - 1) / 100
+    return np.asarray((10**exponent - 1) / 100)

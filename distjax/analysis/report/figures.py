@@ -116,8 +116,9 @@ class _Figures:
         counts = {f"Above {level:.0%}": functools.partial(above, level) for level in THRESHOLDS}
         if not (canvas := self._through_training(counts, "frames")):
             return None
+        games = len(self.comparison.shared)
         for axes in canvas.panels:
-            axes.set_ylim(np.array([-0.03, 1.03]) * len(self.comparison.shared))
+            axes.set_ylim(-0.03 * games, 1.03 * games)
             axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
         title = "Games above a share of the human score"
         return canvas.picture("games-above", title, "By the mean over seeds.")

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -70,9 +70,10 @@ def as_csv(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     """A `tabular` that needs no package."""
+    cells: list[Sequence[Cell]] = [table.columns, *table.rows]
     header, *rows = (
         " & ".join(as_text(cell).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-        for row in (table.columns, *table.rows)
+        for row in cells
     )
     begin = r"\begin{tabular}{l" + "r" * (len(table.columns) - 1) + "}"
     comment = f"% {table.title}. {table.caption}"

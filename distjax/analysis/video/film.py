@@ -30,12 +30,12 @@ def write_film(recording: Recording, title: str, path: Path, kind: str) -> None:
 
 
 def _images(recording: Recording, title: str, every: int) -> Iterator[Image.Image]:
-    locations, weights = recording.returns
+    locations, weights = recording.locations, recording.weights
     if not (np.isfinite(locations).all() and np.isfinite(weights).all()):
         raise RunError("the weights predict returns that are not finite")
     uses = np.bincount(recording.actions, minlength=len(recording.action_names))
     rows = sorted(np.argsort(-uses, kind="stable")[:MOST_ROWS].tolist())
-    grid, masses = histograms(recording.returns)
+    grid, masses = histograms(locations, weights)
     painter = Painter(title, [recording.action_names[action] for action in rows], grid)
     for step in range(0, len(recording.actions), every):
         action, means = recording.actions[step], (locations[step] * weights[step]).sum(axis=-1)

@@ -3,20 +3,18 @@
 import numpy as np
 
 from distjax.ops.categorical import categorical_projection
-from distjax.ops.distribution import Distribution
 
 BARS = 61
 TAIL = 0.002
 STEPS_AT_ONCE = 256
 
 
-def histograms(returns: Distribution) -> tuple[np.ndarray, np.ndarray]:
+def histograms(locations: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`[T, A, atoms]` to an even grid `[bars]` and masses `[T, A, bars]`.
 
     The grid leaves out the farthest tails, whose mass goes to its ends. A fixed support keeps its
     own atoms where they are few enough.
     """
-    locations, weights = map(np.asarray, returns)
     every = max(1, len(locations) // STEPS_AT_ONCE) if locations.shape[-1] > 1 else 1
     low, high = np.quantile(
         locations[::every], [TAIL, 1 - TAIL], weights=weights[::every], method="inverted_cdf"

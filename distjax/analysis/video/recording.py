@@ -12,7 +12,6 @@ from PIL import Image
 from distjax.analysis.video.drawing import VIEW, view
 from distjax.envs import env_seeds
 from distjax.envs.screen import open_screen
-from distjax.ops.distribution import Distribution
 from distjax.replay import frames
 from distjax.training.evaluation import observe
 from distjax.training.policy import Policy
@@ -23,12 +22,13 @@ class Recording(NamedTuple):
 
     Attributes:
         views: Compressed, since a minute of Atari is 540 MB.
-        returns: `[T, A, atoms]`.
+        locations: Of the returns, `[T, A, atoms]`, as are their `weights`.
         scores: Before each step, and after the last.
     """
 
     views: list[bytes]
-    returns: Distribution
+    locations: np.ndarray
+    weights: np.ndarray
     actions: list[int]
     scores: list[float]
     action_names: list[str]
@@ -58,5 +58,7 @@ def record(policy: Policy, shown: Policy, seconds: float, seed: int) -> Recordin
             scores.append(scores[-1] + float(step.reward[0]))
             if step.terminated[0] or step.truncated[0]:
                 break
-    joined = Distribution(*map(np.concatenate, zip(*returns, strict=True)))
-    return Recording(views, joined, actions, scores, screen.action_names, screen.steps_per_second)
+    locations, weights = map(np.concatenate, zip(*returns, strict=True))
+    return Recording(
+        views, locations, weights, actions, scores, screen.action_names, screen.steps_per_second
+    )
