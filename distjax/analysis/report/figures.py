@@ -9,7 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from distjax.analysis.report import estimators
 from distjax.analysis.report.canvas import (
@@ -91,7 +91,7 @@ class _Figures:
             axes.set_ylim(len(labels) - 0.5, -0.5)
             axes.xaxis.set_major_locator(MaxNLocator(3))
             if key in ("median", "iqm", "mean"):
-                axes.xaxis.set_major_formatter(PercentFormatter(1))
+                axes.xaxis.set_major_formatter(FuncFormatter(_percent))
         caption = "Human-normalised, with 95% intervals."
         return canvas.picture("aggregates", "Final scores at a glance", caption)
 
@@ -104,7 +104,7 @@ class _Figures:
         if not (canvas := self._through_training(bands, axis)):
             return None
         for axes in canvas.panels:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(FuncFormatter(_percent))
         title = f"Human-normalised score by {AXES[axis]}"
         caption = "With 95% intervals, over the span that all of an agent's runs cover."
         return canvas.picture(f"aggregate-by-{AXES[axis]}", title, caption)
@@ -133,7 +133,7 @@ class _Figures:
             shares = functools.partial(estimators.profile, levels=levels)
             self._band(axes, agent, levels, estimate(shares, scores, times=RESAMPLES_FOR_A_BAND))
         axes.set(xlabel="human-normalised score", ylabel="share of runs above it")
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(FuncFormatter(_percent))
         return canvas.picture("profiles", "Performance profiles", "Final scores; 95% intervals.")
 
     def improvement(self) -> Picture | None:
@@ -145,7 +145,7 @@ class _Figures:
             axes.set_yscale("symlog", linthresh=1)
             if max(map(abs, axes.get_ylim())) < 2:
                 axes.set_yscale("linear")
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:+,.0%}"))
+            axes.yaxis.set_major_formatter(FuncFormatter(_percent))
         title = f"Improvement over {self.comparison.baseline}, game by game"
         caption = "Zhou et al., eq. 26. Where bars pass 200%, the scale past 100% is logarithmic."
         return canvas.picture("improvement", title, caption)
@@ -164,7 +164,7 @@ class _Figures:
         for axes in canvas.panels:
             axes.axhline(1, color="black", linewidth=0.8)
             axes.set_ylim(0, 2)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(FuncFormatter(_percent))
         title = f"Time to the final score of {comparison.baseline}"
         caption = (
             f"By {AXES[axis]}, as a share of the baseline's own time, up to 200%; × is never. "
@@ -254,3 +254,7 @@ class _Figures:
 
 def _compact(value: float, _: Any) -> str:
     return f"{value:.4g}" if abs(value) < 1000 else "-" * int(value < 0) + count(abs(value))
+
+
+def _percent(value: float, _: Any) -> str:
+    return f"{round(100 * value, 6):,g}%"
