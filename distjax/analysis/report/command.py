@@ -16,6 +16,7 @@ from distjax.analysis.report.tables import aggregates, all_tables, raw_scores
 from distjax.config.errors import ConfigError, require_extra
 from distjax.config.values import parse
 
+FEW_GAMES = 10
 Place = str | os.PathLike
 
 
@@ -48,9 +49,10 @@ def report(
     curves = _read(_many(paths), notes)
     comparison = compare(curves, notes, cut, _many(games), _many(agents), baseline)
     summary = summarise(comparison)
-    if comparison.scored:
-        shown = aggregates(summary, "final")
-        say(_plain(shown if shown.rows else raw_scores(comparison, summary, "final")))
+    if comparison.ranked:
+        say(_plain(aggregates(summary, "final")))
+    if comparison.scored and (len(comparison.games) <= FEW_GAMES or not comparison.ranked):
+        say(_plain(raw_scores(comparison, summary, "final")))
     for note in notes:
         say(f"- {note}")
     if out is not None:
@@ -100,4 +102,4 @@ def _plain(table: Table) -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
         for name, *cells in (table.columns, *rows)
     )
-    return "\n".join([f"{table.title}. {table.caption.removesuffix('; 95% intervals.')}", *lines])
+    return "\n".join([f"{table.title}. {table.caption.removesuffix('; 95% intervals.')}", *lines, ""])
