@@ -1,7 +1,11 @@
 import importlib
+import shutil
 import sys
 
 import pytest
+
+import distjax
+from experiments import curves
 
 
 @pytest.mark.parametrize(
@@ -19,3 +23,13 @@ def test_a_study_ends_in_findings_and_a_figure(
     importlib.import_module(f"experiments.{study}").main()
     assert finding in capsys.readouterr().out
     assert (tmp_path / f"{study}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_kept_scores_are_drawn_and_reported(tmp_path):
+    shutil.copytree(
+        curves.FOLDER, tmp_path, ignore=shutil.ignore_patterns("*.png"), dirs_exist_ok=True
+    )
+    curves.draw(tmp_path)
+    assert (tmp_path / "quick.png").read_bytes().startswith(b"\x89PNG")
+    summary = distjax.report(tmp_path / "evaluations.csv", frames="own")
+    assert summary["raw"]["final"]["rainbow"] == {"Breakout": 27.93}

@@ -102,4 +102,6 @@ def _plain(table: Table) -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
         for name, *cells in (table.columns, *rows)
     )
-    return "\n".join([f"{table.title}. {table.caption.removesuffix('; 95% intervals.')}", *lines, ""])
+    return "\n".join(
+        [f"{table.title}. {table.caption.removesuffix('; 95% intervals.')}", *lines, ""]
+    )
