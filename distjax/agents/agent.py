@@ -10,6 +10,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
+from distjax.agents.augmentation import random_shift
 from distjax.agents.batch import Batch
 from distjax.agents.heads.base import Loss, Prediction
 from distjax.agents.model import Model
@@ -74,9 +75,13 @@ class Agent:
         target = self.target(
             model, state.params, state.target_params, batch, target_key, target_bonus
         )
+        observation = batch.observation
+        if pixels := self.schedule.config.replay.shift:
+            shift_key, noise_key = jax.random.split(noise_key)
+            observation = random_shift(observation, shift_key, model.network.spec, pixels)
 
         def objective(params: Params) -> tuple[Array, tuple[Prediction, Loss]]:
-            features = model.features(params, batch.observation)
+            features = model.features(params, observation)
             raw, taus = model.outputs(params, features, "prediction", tau_key, noise_key=noise_key)
             raw = take_action(raw, batch.action)
             prediction = Prediction(raw, model.head.distribution(raw), taus)

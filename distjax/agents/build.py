@@ -27,6 +27,8 @@ LossFunction = Callable[[heads.Prediction, Distribution], heads.Loss]
 
 def make_agent(config: Config, spec: Spec) -> Agent:
     """The agent that `config` describes, for an environment that `spec` describes."""
+    if config.replay.shift and spec.kind != "image":
+        raise ConfigError(f"--replay.shift needs images, not a {spec.kind} observation")
     model = make_model(config, spec)
     schedule = Schedule(config)
     loss = model.head.loss if config.head.loss is None else load_part(config.head.loss)

@@ -110,6 +110,7 @@ class Replay:
     warmup: int = setting(50_000, "steps before the first update", 0, MAX_COUNT)
     batch: int = setting(32, "transitions in an update, over all devices", 1, 65_536)
     steps_per_update: float = setting(4.0, "steps for each update; may be under 1", 0.001, 1e6)
+    shift: int = setting(0, "most pixels by which an update moves the images it learns on", 0, 64)
     priority: float = setting(0.0, "priority exponent; 0 is uniform", 0, 2)
     beta: float = setting(0.4, "importance exponent at the start", 0, 1)
     beta_final: float = setting(1.0, "importance exponent at the horizon", 0, 1)

@@ -39,8 +39,13 @@ class Spec:
         """Of one observation: stacked frames have a leading axis, oldest first."""
         return self.shape if self.stack == 1 else (self.stack, *self.shape)
 
+    @property
+    def channels_last(self) -> bool:
+        """Whether an image is `[H, W, C]`."""
+        return len(self.shape) == 3 and not self.channels_first
+
     def planes(self, images: Any) -> Any:
         """A batch of observations that are images, as `[batch, channels, height, width]`."""
-        if self.channels_first or len(self.shape) == 2:
+        if not self.channels_last:
             return images.reshape(len(images), -1, *self.shape[-2:])
         return images.transpose(0, 3, 1, 2)
