@@ -16,7 +16,10 @@ GAMES = ("Pong", "Boxing", "Freeway", "Breakout")
 
 
 def export(runs: list[distjax.Run], folder: Path) -> None:
-    """Training scores are means over the games that ended in each fortieth of a run."""
+    """Replaces the rows of these runs' agents, and keeps those of the others.
+
+    Training scores are means over the games that ended in each fortieth of a run.
+    """
     training, evaluations = [], []
     for run in runs:
         who, metrics = (run.config.name, run.config.env, run.config.seed), run.metrics()
@@ -32,9 +35,13 @@ def export(runs: list[distjax.Run], folder: Path) -> None:
             (*who, row["frames"], round(row["mean"], 2), round(row["run_seconds"] + row["seconds"]))
             for row in run.evaluations()
         ]
+    agents = {run.config.name for run in runs}
     for name, rows in (("training", training), ("evaluations", evaluations)):
-        with (folder / f"{name}.csv").open("w", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows([COLUMNS, *rows])
+        path = folder / f"{name}.csv"
+        lines = path.read_text("utf-8").splitlines()[1:] if path.exists() else []
+        kept = [row for row in csv.reader(lines) if row[0] not in agents]
+        with path.open("w", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows([COLUMNS, *rows, *kept])
 
 
 def draw(folder: Path) -> None:

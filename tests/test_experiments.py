@@ -1,6 +1,7 @@
 import importlib
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +34,14 @@ def test_the_kept_scores_are_drawn_and_reported(tmp_path):
     assert (tmp_path / "quick.png").read_bytes().startswith(b"\x89PNG")
     summary = distjax.report(tmp_path / "evaluations.csv", frames="own")
     assert summary["raw"]["final"]["rainbow"] == {"Breakout": 27.93}
+
+
+def test_new_scores_replace_their_agents_rows_and_keep_the_others(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/format-1.zip", tmp_path / "run")
+    run, path = distjax.Run(tmp_path / "run"), tmp_path / "evaluations.csv"
+    header, other = ",".join(curves.COLUMNS), "other,Pong,0,5,1.5,2"
+    path.write_text(f"{header}\n{run.config.name},Pong,0,5,1.5,2\n{other}\n")
+    curves.export([run], tmp_path)
+    first, *new, last = path.read_text().splitlines()
+    assert (first, last) == (header, other)
+    assert [row.split(",")[3] for row in new] == ["200", "400"]
