@@ -43,7 +43,7 @@ class Schedule:
         policy = self.config.policy
         if not policy.epsilon:
             return None
-        fall = policy.epsilon_steps or self.horizon / 10
+        fall = policy.epsilon_steps or self.horizon / 20
         return self._ramp(steps, self.warmup + fall, 1.0, policy.epsilon)
 
     def beta(self, steps: ArrayLike) -> Array:

@@ -122,7 +122,10 @@ class Policy:
 
     epsilon: float = setting(0.01, "final ε; 0 is 0 from the start", 0, 1)
     epsilon_steps: int | None = setting(
-        1_000_000, "steps after the warm-up in which ε falls; none: a tenth of the run", 1, 10**12
+        1_000_000,
+        "steps after the warm-up in which ε falls; none: a twentieth of the run",
+        1,
+        10**12,
     )
     hold: int = setting(1, "most steps for which a random action is held", 1, 1_000_000)
     dltv: float = setting(0.0, "DLTV's c; 0 is no bonus", 0, 1e6)

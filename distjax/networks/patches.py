@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from distjax.config.spec import Spec
@@ -10,11 +11,13 @@ from distjax.networks.layers import uniform
 
 # A patch is SIDE² pixels, and a cell GROUP² patches. A patch's row of bytes is one 32-bit word.
 SIDE, GROUP = 4, 3
-PATCH_FILTERS, CELL_FILTERS = 16, 32
+CELL_FILTERS = 32
 REGION_FILTERS, REGION_SIDE, REGION_STRIDE = 64, 3, 2
-# A ball is a few faint pixels, on a bright ground that says nothing. So the first layer weighs what
-# differs between a patch's frames above its still edges, and those above its mean brightness.
-MOTION, EDGES, BRIGHTNESS = 8.0, 2.0, 0.25
+# Each first filter's gain on what differs between a patch's frames, on its still edges, and on its
+# mean brightness. Most look for motion, or a ball's few faint pixels would be lost. The others keep
+# the shapes of large figures, which their own motion would drown.
+GAINS = np.float32([(0.5, 2, 2)] * 4 + [(8, 2, 0.25)] * 12)
+PATCH_FILTERS = len(GAINS)
 
 
 class PatchTorso(nn.Module):
@@ -28,12 +31,16 @@ class PatchTorso(nn.Module):
 
     @nn.compact
     def __call__(self, observations: UInt8[Array, "batch ..."]) -> Float[Array, "batch _"]:
-        patches = cut_into_patches(self.spec.planes(observations).astype(jnp.uint8))
+        planes = self.spec.planes(observations).astype(jnp.uint8)
+        patches = cut_into_patches(planes)
         batch, rows, columns, _, channels, _ = patches.shape
         inputs = channels * SIDE**2
         kernel = self.param("patch", uniform(inputs**-0.5), (PATCH_FILTERS, channels, SIDE**2))
         kernel = self.spec.scale * emphasise(kernel).reshape(PATCH_FILTERS, inputs)
         x = jnp.inner(patches.reshape(-1, inputs).astype(self.dtype), kernel.astype(self.dtype))
+        # As if the ground were taken from each pixel: a dark figure then differs from a light one.
+        offsets = jnp.outer(ground(planes), kernel.sum(axis=1)).astype(self.dtype)
+        x = x.reshape(batch, -1, PATCH_FILTERS) - offsets[:, None]
         x = nn.relu(x.reshape(-1, GROUP**2 * PATCH_FILTERS))
         x = self._layer("cell", x, CELL_FILTERS, batch).reshape(batch, rows, columns, -1)
         return self._layer("region", _regions(x), REGION_FILTERS, batch)
@@ -46,11 +53,22 @@ class PatchTorso(nn.Module):
         return nn.relu(nn.LayerNorm(use_scale=False, use_bias=False, dtype=self.dtype)(x))
 
 
+def ground(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:
+    """The background's brightness: the median of one pixel for each cell, in the last channel."""
+    cell = SIDE * GROUP
+    top, left = (min(cell, n) // 2 for n in x.shape[2:])
+    pixels = x[:, -1, top::cell, left::cell].reshape(len(x), -1)
+    # For so few pixels, counting is faster than sorting.
+    ranks = (pixels[:, :, None] >= pixels[:, None, :]).sum(axis=-1)
+    return jnp.where(2 * ranks > pixels.shape[1], pixels, 255).min(axis=-1)
+
+
 def emphasise(kernel: Float[Array, "filters channels pixels"]) -> Array:
     """Applies the three gains to the kernel, which costs nothing beside applying them to images."""
     still = kernel.mean(axis=1, keepdims=True)
     flat = still.mean(axis=2, keepdims=True)
-    return MOTION * (kernel - still) + EDGES * (still - flat) + BRIGHTNESS * flat
+    motion, edges, brightness = GAINS.T[:, :, None, None]
+    return motion * (kernel - still) + edges * (still - flat) + brightness * flat
 
 
 def cut_into_patches(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, "batch _ _ _ _ _"]:

@@ -35,6 +35,6 @@ def test_the_schedules_of_quick_follow_its_length(frames):
     schedule = Schedule(configure("quick", frames=frames))
     config, steps = schedule.config, frames / 4
     halfway = (1 + config.policy.epsilon) / 2
-    assert schedule.epsilon(schedule.warmup + steps / 20) == pytest.approx(halfway)
+    assert schedule.epsilon(schedule.warmup + steps / 40) == pytest.approx(halfway)
     last = config.optimizer.learning_rate * config.optimizer.decay
     assert schedule.learning_rate(schedule.updates(steps)) == pytest.approx(last, rel=1e-3)

@@ -14,7 +14,7 @@ SPECS = [
 
 
 def as_convolutions(params, x):
-    """The gains are applied to the image here, and to the kernel there."""
+    """The ground and the gains are applied to the image here, and to the kernel there."""
 
     def conv(x, kernel, side, stride):
         padding = [(0, max(side - n, (side - n) % stride)) for n in x.shape[1:3]]
@@ -25,11 +25,15 @@ def as_convolutions(params, x):
     def normalise(x):
         return nn.relu(jax.nn.standardize(x, axis=(1, 2, 3), epsilon=1e-6))
 
+    samples = x[:, 6::12, min(6, x.shape[2] // 2) :: 12, -1].reshape(len(x), -1)
+    ground = jnp.quantile(samples, 0.5, axis=1, method="higher")
     x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % 12), (0, -x.shape[2] % 12), (0, 0)))
+    x -= ground[:, None, None, None]
     still = x.mean(axis=-1, keepdims=True)
     flat = nn.avg_pool(still, (4, 4), (4, 4)).repeat(4, axis=1).repeat(4, axis=2)
-    x = patches.MOTION * (x - still) + patches.EDGES * (still - flat) + patches.BRIGHTNESS * flat
-    x = nn.relu(conv(x, params["patch"].swapaxes(1, 2), 4, 4))
+    parts = jnp.broadcast_arrays(x - still, still - flat, flat)
+    parts = [conv(part, params["patch"].swapaxes(1, 2), 4, 4) for part in parts]
+    x = nn.relu(jnp.einsum("pbhwf,fp->bhwf", jnp.stack(parts), patches.GAINS))
     x = normalise(conv(normalise(conv(x, params["cell"], 3, 3)), params["region"], 3, 2))
     return x.reshape(len(x), -1)
 
