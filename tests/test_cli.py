@@ -10,6 +10,7 @@ import pytest
 
 import distjax
 from distjax.cli import main
+from distjax.cli.bench import milliseconds
 from distjax.config.values import flag
 from tests.helpers import TINY
 
@@ -91,6 +92,10 @@ def test_bench(tmp_path, capsys):
         assert 0 < times["low"] <= times["median"] <= times["high"]
     assert list(tmp_path.rglob("*.xplane.pb"))
     assert "200M frames" in call(capsys, *arguments)[1]
+
+
+def test_bench_prints_a_slow_step_without_an_exponent():
+    assert list(map(milliseconds, (0.0903, 35.71, 7990.2))) == ["0.0903", "35.7", "7,990"]
 
 
 def test_a_terminal_gets_a_bar_and_the_name_as_text(tmp_path):

@@ -29,9 +29,15 @@ def run(parsed: argparse.Namespace) -> None:
     print(json.dumps(result) if parsed.json else _table(result))
 
 
+def milliseconds(value: float) -> str:
+    """Three digits or more, and no exponent for a slow step."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def _table(r: dict[str, Any]) -> str:
     def times(stage: str, unit: str) -> str:
-        return "{median:.3g} ms ({low:.3g} to {high:.3g}) ".format(**r[f"{stage}_ms"]) + unit
+        shown = {name: milliseconds(value) for name, value in r[f"{stage}_ms"].items()}
+        return "{median} ms ({low} to {high}) ".format(**shown) + unit
 
     step = f"a step of {r['environments'] * r['seeds']} environments"
     low, high = r["frames_per_second_spread"]
