@@ -11,23 +11,22 @@ import distjax
 
 FOLDER = Path(__file__).parent / "scores"
 COLUMNS = ("agent", "game", "seed", "frames", "score", "seconds")
-POINTS = 40
+POINTS, LEAST_GAMES = 40, 16
 GAMES = ("Pong", "Boxing", "Freeway", "Breakout")
 
 
 def export(runs: list[distjax.Run], folder: Path) -> None:
     """Replaces the rows of these runs' agents, and keeps those of the others.
 
-    Training scores are means over the games that ended in each fortieth of a run.
+    Training scores are means over equally many consecutive games.
     """
     training, evaluations = [], []
     for run in runs:
         who, metrics = (run.config.name, run.config.env, run.config.seed), run.metrics()
         clock = [[row[key] for row in metrics] for key in ("frames", "seconds")]
         games = np.array([(game["frames"], game["score"]) for game in run.episodes()])
-        parts = games[:, 0] * POINTS // (run.config.frames + 1)
-        for part in np.unique(parts):
-            frames, score = games[parts == part].mean(axis=0)
+        for part in np.array_split(games, np.clip(len(games) // LEAST_GAMES, 1, POINTS)):
+            frames, score = part.mean(axis=0)
             training.append(
                 (*who, round(frames), round(score, 2), round(np.interp(frames, *clock)))
             )
