@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, check_shapes
@@ -43,7 +44,19 @@ def n_step_return(
     # One minimum finds both the first end and its kind: even for terminated, odd for cut short.
     end = jnp.where(terminated, 2 * step, jnp.where(truncated, 2 * step + 1, 2 * n - 1)).min(-1)
     steps = (end >> 1) + 1
-    powers = jnp.broadcast_to(jnp.stack([gamma**i for i in range(n)]), rewards.shape)
+    powers = jnp.broadcast_to(_powers(gamma, n), rewards.shape)
     value = jnp.sum(jnp.where(step < steps[..., None], rewards, 0) * powers, axis=-1)
     discount = jnp.where(end & 1, gamma ** steps.astype(gamma.dtype), 0)
     return NStepReturn(value, discount, steps)
+
+
+def _powers(gamma: Array, n: int) -> Array:
+    """γ⁰ to γⁿ⁻¹ by repeated squaring.
+
+    The program grows with log n, and unlike a floating power it has every derivative at γ = 0.
+    """
+    powers = jnp.ones(n, gamma.dtype)
+    for bit in range((n - 1).bit_length()):
+        powers *= jnp.where(np.arange(n) >> bit & 1, gamma, 1)
+        gamma = gamma * gamma
+    return powers

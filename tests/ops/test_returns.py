@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from distjax.ops.returns import n_step_return
+from distjax import n_step_return
 
 compiled = jax.jit(n_step_return)
 
@@ -45,3 +45,19 @@ def test_nan_after_the_end_stays_out_of_the_gradients():
 
     by_rewards, by_gamma = jax.jit(jax.grad(value, (0, 1)))(np.array([1, 10, np.nan]), 0.5)
     assert (by_rewards.tolist(), by_gamma) == ([1, 0.5, 0], 10)
+
+
+def test_a_thousand_steps_with_gamma_traced_make_a_small_program():
+    def program_lines(n):
+        return compiled.lower(*np.zeros((3, n)), 0.9).as_text().count("\n")
+
+    assert program_lines(1000) < 2 * program_lines(10)
+    value, discount, _ = compiled(np.ones(1000), *np.zeros((2, 1000)), 0.999)
+    assert_allclose([value, discount], [1000 * (1 - 0.999**1000), 0.999**1000], rtol=1e-4)
+
+
+def test_the_derivatives_by_gamma_exist_at_zero():
+    def value(gamma):
+        return n_step_return([1, 10, 100], [0, 0, 0], [0, 0, 0], gamma).value
+
+    assert jax.jit(jax.value_and_grad(jax.grad(value)))(0.0) == (10, 200)
