@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,23 +15,59 @@ Plain: TypeAlias = np.ndarray | np.generic | Sequence[Any] | float | int
 def as_floats(*values: Array | Plain) -> list[Array]:
     """The values as arrays of one floating type, float32 at least.
 
-    Half precision is widened because sums over hundreds of atoms need the digits.
+    Half precision is widened because sums over hundreds of atoms need the digits. Integers become
+    floats before they reach JAX, which would cut them to 32 bits.
     """
-    arrays = [jnp.asarray(value) for value in values]
+    arrays = [_as_array(value) for value in values]
     wide = any(array.dtype == np.float64 and not array.weak_type for array in arrays)
     narrow = any(jnp.issubdtype(a.dtype, jnp.floating) and not a.weak_type for a in arrays)
     dtype = jnp.float32 if narrow and not wide else float
     # The copy is free under `jit`. Without it, JAX 0.12.2 fails on a NumPy constant that `vmap`
     # carries into a function with a custom derivative.
-    return [array.astype(dtype, copy=True) for array in arrays]
+    return [jnp.asarray(array.astype(dtype, copy=True)) for array in arrays]
 
 
 def as_indices(name: str, values: Array | Plain) -> Array:
     """The values as an integer array; a ValueError with the argument's name if they are not."""
+    if (integers := _plain_integers(values)) is not None:
+        # An index that is too large must stay out of range, not wrap around into it.
+        values = integers.astype(float).clip(-1, np.iinfo(np.int32).max).astype(np.int32)
     indices = jnp.asarray(values)
     if not jnp.issubdtype(indices.dtype, jnp.integer):
         raise ValueError(f"{name} must have an integer type; got {indices.dtype}")
     return indices
+
+
+def equal_unless_given(weights: Array | Plain | None, locations: Array | Plain) -> Array | Plain:
+    """The weights, or else a 1 for each location."""
+    return jnp.ones(as_floats(locations)[0].shape[-1:], int) if weights is None else weights
+
+
+def known_values(value: Array | Plain) -> np.ndarray | None:
+    """The value as a NumPy array, or None if it is traced.
+
+    Ask before `as_floats`: under `jit`, even a constant is traced once it has been converted.
+    """
+    try:
+        return np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return None
+
+
+def _as_array(value: Array | Plain) -> Any:
+    """A JAX array, unless the value holds only integers: those stay in NumPy, at full size."""
+    if (integers := _plain_integers(value)) is not None:
+        return integers
+    # In a list that also has floats, JAX would still cut NumPy's integers to 32 bits.
+    return jnp.asarray(jax.tree.map(lambda x: float(x) if isinstance(x, np.integer) else x, value))
+
+
+def _plain_integers(value: Array | Plain) -> np.ndarray | None:
+    """Python's or NumPy's integers as a NumPy array; None for anything else."""
+    if isinstance(value, Array) or (known := known_values(value)) is None:
+        return None
+    beyond_64_bits = known.dtype == object and all(isinstance(x, int) for x in known.flat)
+    return known if known.dtype.kind in "iu" or beyond_64_bits else None
 
 
 def check_shapes(**arguments: tuple[Array, str]) -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from distjax.ops.arguments import Plain, as_floats, check_shapes
+from distjax.ops.arguments import Plain, as_floats, check_shapes, known_values
 
 KL_FLOOR = 1e-6
 
@@ -26,7 +26,7 @@ def categorical_projection(
     >>> categorical_projection([0.25, 5.0], [0.5, 0.5], [0, 1, 2]).tolist()
     [0.375, 0.125, 0.5]
     """
-    _check_increasing(support)
+    check_support(support)
     atoms, probs, support = as_floats(atoms, probs, support)
     check_shapes(atoms=(atoms, "...? M"), probs=(probs, "... M"), support=(support, "N"))
     return _project(atoms, probs, support)
@@ -38,15 +38,24 @@ def _project(atoms: Array, probs: Array, support: Array) -> Array:
     atoms = jnp.where(atoms < support[0], support[0], atoms)
     atoms = jnp.where(atoms >= support[-1], support[-1], atoms)
     atoms = jnp.broadcast_to(atoms, probs.shape)
-    return jax.lax.platform_dependent(atoms, probs, support, cpu=_scattered, default=_dense)
+    projected = jax.lax.platform_dependent(atoms, probs, support, cpu=_scattered, default=_dense)
+    # A traced support cannot be refused, so a bad one gives NaN.
+    increasing = jnp.isfinite(support).all() & (jnp.diff(support) > 0).all()
+    return jnp.where(increasing, projected, jnp.nan)
 
 
-def _check_increasing(support: Array | Plain) -> None:
-    try:
-        points = np.asarray(support, float)
-    except jax.errors.TracerArrayConversionError:
-        return  # a traced support has no values to look at
-    if points.ndim == 1 and not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
+def check_support(support: Array | Plain) -> None:
+    """Raise a ValueError unless the support increases strictly, or is traced and has no values.
+
+    >>> check_support([1, 0])
+    Traceback (most recent call last):
+    ValueError: support must be finite and increase strictly; got [1. 0.]
+    """
+    if (points := known_values(support)) is None or points.ndim != 1:
+        return
+    # Points that differ in float64 may coincide in the precision that JAX works in.
+    points = points.astype(jax.dtypes.canonicalize_dtype(float))
+    if not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
         raise ValueError(f"support must be finite and increase strictly; got {points}")
 
 

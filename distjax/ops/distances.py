@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
-from distjax.ops.arguments import Plain, as_floats, check_shapes
+from distjax.ops.arguments import Plain, as_floats, check_shapes, equal_unless_given
 from distjax.ops.distribution import Distribution, cumulative_levels
 from distjax.ops.quantile import quantile_midpoints
 
@@ -24,7 +24,7 @@ def wasserstein(
 ) -> Float[Array, "*batch"]:
     """W_p = (∫₀¹ |F⁻¹(q) - G⁻¹(q)|ᵖ dq)^(1/p), or the largest gap for p = inf.
 
-    Locations may be unsorted. Weights are equal unless given, and are normalised; `p` is a Python
+    Locations may be unsorted. Weights are equal unless given, and are relative; `p` is a Python
     number. For p > 1, mass within rounding error of nothing (1e-6 in float32) may be ignored.
     Shapes: `[..., N]`, `[..., M]`, weights like their locations or unbatched -> `[...]`.
 
@@ -88,7 +88,7 @@ def quantile_projection(
     >>> quantile_projection([5, 0], 4, weights=[0.25, 0.75]).tolist()
     [0.0, 0.0, 0.0, 5.0]
     """
-    x, weights = as_floats(x, _equal_unless_given(weights, x))
+    x, weights = as_floats(x, equal_unless_given(weights, x))
     check_shapes(x=(x, "... M"), weights=(weights, "...? M"))
     return _quantiles(_normalised(x, weights), quantile_midpoints(n).astype(x.dtype))
 
@@ -124,7 +124,7 @@ def _checked_pair(
     y_weights: Array | Plain | None,
 ) -> tuple[Distribution, Distribution]:
     x, y, x_weights, y_weights = as_floats(
-        x, y, _equal_unless_given(x_weights, x), _equal_unless_given(y_weights, y)
+        x, y, equal_unless_given(x_weights, x), equal_unless_given(y_weights, y)
     )
     check_shapes(x=(x, "... N"), y=(y, "... M"))
     check_shapes(x=(x, "... N"), x_weights=(x_weights, "...? N"))
@@ -132,13 +132,8 @@ def _checked_pair(
     return _normalised(x, x_weights), _normalised(y, y_weights)
 
 
-def _equal_unless_given(weights: Array | Plain | None, locations: Array | Plain) -> Array | Plain:
-    return jnp.ones(jnp.asarray(locations).shape[-1:], int) if weights is None else weights
-
-
 def _normalised(locations: Array, weights: Array) -> Distribution:
-    weights = weights / jnp.sum(weights, axis=-1, keepdims=True)
-    return Distribution(locations, jnp.broadcast_to(weights, locations.shape))
+    return Distribution(locations, jnp.broadcast_to(weights, locations.shape)).normalised()
 
 
 def _power_flat_at_zero(base: Array, exponent: float) -> Array:

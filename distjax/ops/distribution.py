@@ -9,9 +9,11 @@ from distjax.ops.arguments import Plain, as_floats, check_shapes
 
 
 class Distribution(NamedTuple):
-    """Atoms at `locations`, in any order, with `weights` that sum to 1; both `[..., atoms]`.
+    """Atoms at `locations`, in any order, with relative `weights`; both `[..., atoms]`.
 
-    >>> float(Distribution([0, 4], [0.75, 0.25]).mean())
+    An atom's probability is its weight over the sum of the weights, which need not be 1.
+
+    >>> float(Distribution([0, 4], [3, 1]).mean())
     1.0
     """
 
@@ -31,10 +33,15 @@ class Distribution(NamedTuple):
         check_shapes(locations=(locations, "... N"), weights=(weights, "... N"))
         return Distribution(locations, weights)
 
-    def mean(self) -> Float[Array, "*batch"]:
-        """Σ weights · locations: `[..., atoms] -> [...]`."""
+    def normalised(self) -> "Distribution":
+        """The same distribution with weights that sum to 1."""
         locations, weights = self.checked()
-        return jnp.sum(locations * weights, axis=-1)
+        return Distribution(locations, weights / jnp.sum(weights, axis=-1, keepdims=True))
+
+    def mean(self) -> Float[Array, "*batch"]:
+        """Σ weights · locations / Σ weights: `[..., atoms] -> [...]`."""
+        locations, weights = self.checked()
+        return jnp.sum(locations * weights, axis=-1) / jnp.sum(weights, axis=-1)
 
     def sorted(self) -> "Distribution":
         """The same distribution with its locations in increasing order."""

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Shaped
 
-from distjax.ops.arguments import Plain, as_floats, check_shapes
+from distjax.ops.arguments import Plain, as_floats, check_shapes, equal_unless_given, known_values
+from distjax.ops.distribution import Distribution
 
 TARGETS_PER_PASS = 4
 
@@ -32,28 +33,35 @@ def quantile_huber_loss(
     taus: Shaped[Array, "*#batch N"] | Plain,
     targets: Shaped[Array, "*batch M"] | Plain,
     kappa: Shaped[Array, ""] | Plain = 1.0,
+    target_weights: Shaped[Array, "*#batch M"] | Plain | None = None,
 ) -> Float[Array, "*batch"]:
     """Σᵢ meanⱼ |τᵢ - [δᵢⱼ < 0]| huber(δᵢⱼ, κ), with δᵢⱼ = targetⱼ - quantileᵢ.
 
     These are eq. 21 and 22 of Zhou et al.; κ = 0 is the plain quantile loss. The gradient reaches
-    `targets` too. Shapes: `[..., N]`, `[..., N]` or `[N]`, `[..., M]`, a scalar -> `[...]`.
+    `targets` too. The mean over them is weighted by `target_weights`, if there are any. Shapes:
+    `[..., N]`, `[..., N]` or `[N]`, `[..., M]`, a scalar, `[..., M]` or `[M]` -> `[...]`.
 
     >>> quantile_huber_loss([[0], [0]], [0.25], [[2], [-2]]).tolist()
     [0.375, 1.125]
     """
     _check_kappa(kappa)
-    quantiles, taus, targets, kappa = as_floats(quantiles, taus, targets, kappa)
+    quantiles, taus, targets, kappa, weights = as_floats(
+        quantiles, taus, targets, kappa, equal_unless_given(target_weights, targets)
+    )
     check_shapes(
         quantiles=(quantiles, "... N"),
         taus=(taus, "...? N"),
         targets=(targets, "... M"),
         kappa=(kappa, ""),
     )
-    return _loss(quantiles, jnp.broadcast_to(taus, quantiles.shape), targets, kappa)
+    check_shapes(targets=(targets, "... M"), target_weights=(weights, "...? M"))
+    target = Distribution(targets, jnp.broadcast_to(weights, targets.shape)).normalised()
+    return _loss(quantiles, jnp.broadcast_to(taus, quantiles.shape), *target, kappa)
 
 
-def _check_kappa(kappa: object) -> None:
-    if isinstance(kappa, int | float) and not 0 <= kappa < float("inf"):
+def _check_kappa(kappa: Array | Plain) -> None:
+    known = known_values(kappa)
+    if known is not None and known.ndim == 0 and not 0 <= float(known) < float("inf"):
         raise ValueError(f"kappa must be finite and at least 0; got {kappa}")
 
 
@@ -62,31 +70,36 @@ def _huber_slope(error: Array, kappa: Array) -> Array:
     return jnp.where(smooth, jnp.clip(error / jnp.where(smooth, kappa, 1), -1, 1), jnp.sign(error))
 
 
-def _pair_terms(error: Array, taus: Array, kappa: Array) -> tuple[Array, Array]:
-    """The loss of each pair of a quantile and a target, and its derivative by their difference."""
+def _pair_terms(error: Array, taus: Array, probs: Array, kappa: Array) -> tuple[Array, Array]:
+    """What each pair of a quantile and a target adds to the loss, and its derivative by `error`."""
     slope = _huber_slope(error, kappa)
-    pull = jnp.where(error < 0, 1 - taus, taus) * slope
+    pull = jnp.where(error < 0, 1 - taus, taus) * slope * probs
     return pull * (error - kappa / 2 * slope), pull
 
 
-def _dense(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
+def _dense(
+    quantiles: Array, taus: Array, targets: Array, probs: Array, kappa: Array
+) -> tuple[Array, Array]:
     """The loss and its gradient by the quantiles, from all pairs at once."""
     errors = targets[..., :, None] - quantiles[..., None, :]
-    losses, pulls = _pair_terms(errors, taus[..., None, :], kappa)
-    return losses.mean(axis=-2).sum(axis=-1), -pulls.mean(axis=-2)
+    losses, pulls = _pair_terms(errors, taus[..., None, :], probs[..., :, None], kappa)
+    return losses.sum(axis=-2).sum(axis=-1), -pulls.sum(axis=-2)
 
 
-def _looped(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
+def _looped(
+    quantiles: Array, taus: Array, targets: Array, probs: Array, kappa: Array
+) -> tuple[Array, Array]:
     """The same, a few targets at a time: a CPU would write all N·M pairs out to memory."""
 
-    def add(sums: tuple[Array, Array], target: Array) -> tuple[tuple[Array, Array], None]:
-        loss, pull = _pair_terms(target[..., None] - quantiles, taus, kappa)
+    def add(sums: tuple[Array, Array], atom: list[Array]) -> tuple[tuple[Array, Array], None]:
+        target, prob = atom
+        loss, pull = _pair_terms(target[..., None] - quantiles, taus, prob[..., None], kappa)
         return (sums[0] + loss, sums[1] + pull), None
 
     zeros = jnp.zeros_like(quantiles)
-    by_target = jnp.moveaxis(targets, -1, 0)
-    (losses, pulls), _ = jax.lax.scan(add, (zeros, zeros), by_target, unroll=TARGETS_PER_PASS)
-    return losses.sum(axis=-1) / len(by_target), -pulls / len(by_target)
+    atoms = [jnp.moveaxis(x, -1, 0) for x in (targets, probs)]
+    (losses, pulls), _ = jax.lax.scan(add, (zeros, zeros), atoms, unroll=TARGETS_PER_PASS)
+    return losses.sum(axis=-1), -pulls
 
 
 @jax.jit  # or a call outside `jit` would compile the loop anew each time
@@ -95,8 +108,8 @@ def _loss_and_gradient(*arguments: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
-def _loss(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> Array:
-    return _loss_and_gradient(quantiles, taus, targets, kappa)[0]
+def _loss(quantiles: Array, taus: Array, targets: Array, probs: Array, kappa: Array) -> Array:
+    return _loss_and_gradient(quantiles, taus, targets, probs, kappa)[0]
 
 
 def _loss_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:

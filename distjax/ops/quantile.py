@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, check_shapes
+from distjax.ops.distribution import Distribution
 from distjax.ops.huber import huber_loss, quantile_huber_loss
 
 __all__ = [
@@ -83,8 +84,9 @@ def left_truncated_variance(
 ) -> Float[Array, "*batch"]:
     """σ₊² = 1/(2N) Σ_{i ≥ N/2} (θᵢ - θ_{N/2})² (Zhou et al., eq. 23): `[..., N]` -> `[...]`.
 
-    It goes by index and does not sort, so crossed quantiles change it. With `weights`, each atom
-    counts by its share of the upper half of the mass, and the median is the first that has one.
+    It goes by index and does not sort, so crossed quantiles change it. With `weights`, the median
+    is the first atom that takes their running sum past half of the total. It and the atoms after
+    it count by their probabilities in place of 1/N.
 
     >>> float(left_truncated_variance([0, 1, 3, 7]))
     2.0
@@ -97,6 +99,7 @@ def left_truncated_variance(
         return jnp.sum(jnp.square(upper - upper[..., :1]), axis=-1) / (2 * n)
     quantiles, weights = as_floats(quantiles, weights)
     check_shapes(quantiles=(quantiles, "... N"), weights=(weights, "... N"))
+    weights = Distribution(quantiles, weights).normalised().weights
     rounding = 16 * jnp.finfo(weights.dtype).eps  # N/2 equal weights may add up to just over ½
     upper = jnp.cumsum(weights, axis=-1) > 0.5 + rounding
     median = jnp.take_along_axis(quantiles, jnp.argmax(upper, axis=-1, keepdims=True), axis=-1)
@@ -125,7 +128,7 @@ def dltv_schedule(
     >>> round(float(dltv_schedule(50, 1_000_000)), 4)
     0.1858
     """
-    c, t = as_floats(c, float(t) if isinstance(t, int) else t)  # an int may not fit in 32 bits
+    c, t = as_floats(c, t)
     check_shapes(c=(c, "...?"), t=(t, "...?"))
     t = jnp.maximum(t, 2)
     return c * jnp.sqrt(jnp.log(t) / t)

@@ -72,7 +72,7 @@ class Risk:
         distribution = Distribution(*distribution)
         if self.is_neutral:
             return distribution.mean()
-        return _distorted_mean(self, distribution.checked())
+        return _distorted_mean(self, distribution.normalised())
 
     def _curves(self) -> tuple[Curve, Curve]:
         """β and its inverse, inside (0, 1)."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, as_indices, check_shapes
-from distjax.ops.categorical import categorical_projection
+from distjax.ops.categorical import categorical_projection, check_support
 from distjax.ops.distribution import Distribution
 from distjax.ops.quantile import quantile_midpoints
 
@@ -48,7 +48,7 @@ def bellman_operator(
     [[[2.0, 3.0]]]
     """
     locations, weights, probs, rewards, discounts, policy = as_floats(
-        *Distribution(*returns).checked(), mdp.probs, mdp.rewards, mdp.discounts, policy
+        *Distribution(*returns).normalised(), mdp.probs, mdp.rewards, mdp.discounts, policy
     )
     next_states = as_indices("next_states", mdp.next_states)
     check_shapes(
@@ -85,6 +85,7 @@ def categorical_td_update(
     >>> categorical_td_update([[1, 0]], TabularStep(0, 1, 0, 0), [0, 1], 0.25).tolist()
     [[0.75, 0.25]]
     """
+    check_support(support)
     table, support, step_size = as_floats(table, support, step_size)
     check_shapes(table=(table, "... S N"), support=(support, "N"), step_size=(step_size, ""))
     state, reward, discount, next_state = _columns(step, table)

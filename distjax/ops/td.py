@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, as_indices, check_shapes
-from distjax.ops.categorical import categorical_loss, categorical_projection
+from distjax.ops.categorical import categorical_loss, categorical_projection, check_support
 from distjax.ops.distribution import Distribution
 from distjax.ops.huber import huber_loss, quantile_huber_loss
 from distjax.ops.quantile import quantile_midpoints
@@ -46,7 +46,7 @@ def bellman_target(
     discount: Shaped[Array, "*#batch"] | Plain,
     next_distribution: Distribution,
 ) -> Distribution:
-    """The distribution of reward + discount · Z′, through which no gradient flows.
+    """The distribution of reward + discount · Z′, with weights that sum to 1 and no gradient.
 
     Shapes: `[...]` or a scalar, `[...]` or a scalar, `[..., K]` -> `[..., K]`.
 
@@ -54,7 +54,7 @@ def bellman_target(
     [1.0, 6.0]
     """
     reward, discount, locations, weights = as_floats(
-        reward, discount, *Distribution(*next_distribution).checked()
+        reward, discount, *Distribution(*next_distribution).normalised()
     )
     check_shapes(
         reward=(reward, "...?"), discount=(discount, "...?"), next_distribution=(locations, "... K")
@@ -105,6 +105,7 @@ def categorical_td_loss(
     >>> round(float(categorical_td_loss([[0, 0]], Step(0, 1, 0), [[0, 0]], [0, 1])), 4)
     0.6931
     """
+    check_support(support)
     logits, next_logits, support = as_floats(logits, next_logits, support)
     _check_step(
         step,
@@ -150,17 +151,16 @@ def _greedy_target(
     step: Step, following: Distribution, selector: Array | Plain | None
 ) -> Distribution:
     """The Bellman target of the one best next action; never a maximum atom by atom."""
-    best = jnp.argmax(following.mean() if selector is None else jnp.asarray(selector), axis=-1)
+    (values,) = as_floats(following.mean() if selector is None else selector)
+    best = jnp.argmax(values, axis=-1)
     chosen = Distribution(*(take_action(x, best) for x in following))
     return bellman_target(step.reward, step.discount, chosen)
 
 
 def _check_step(step: Step, selector: Array | Plain | None, **outputs: tuple[Array, str]) -> None:
     if selector is not None:
-        outputs["selector"] = jnp.asarray(selector), "... A"
+        outputs["selector"] = as_floats(selector)[0], "... A"
+    action, reward, discount = as_floats(step.action, step.reward, step.discount)
     check_shapes(
-        **outputs,
-        action=(jnp.asarray(step.action), "..."),
-        reward=(jnp.asarray(step.reward), "...?"),
-        discount=(jnp.asarray(step.discount), "...?"),
+        **outputs, action=(action, "..."), reward=(reward, "...?"), discount=(discount, "...?")
     )

@@ -69,6 +69,11 @@ CASES = {
         {"quantiles": normal(N), "taus": simplex(N), "targets": normal(M)},
         {"kappa": np.array(0.8)},
     ),
+    "weighted quantile loss": Case(
+        huber.quantile_huber_loss,
+        {"quantiles": normal(N), "targets": normal(M), "target_weights": 3 * simplex(M)},
+        taus=[0.1, 0.3, 0.6, 0.8],
+    ),
     "non-crossing": Case(
         quantile.non_crossing_quantiles,
         {"logits": normal(N), "scale": normal(), "offset": normal()},

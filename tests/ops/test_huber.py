@@ -38,8 +38,12 @@ def test_value_and_gradient_follow_the_formula_with_kappa_traced(sizes, kappa):
 
 @pytest.mark.parametrize("kernel", [huber._dense, huber._looped])
 def test_each_kernel_follows_the_formula(kernel):
-    arguments = (*example(3, 5, 11), 0.7)
-    for actual, expected in zip(jax.jit(kernel)(*arguments), reference(*arguments), strict=True):
+    quantiles, taus, targets = example(3, 5, 11)
+    counts = np.arange(11) % 3
+    probs = np.broadcast_to(counts / counts.sum(), targets.shape)
+    results = jax.jit(kernel)(quantiles, taus, targets, probs, 0.7)
+    repeated = reference(quantiles, taus, np.repeat(targets, counts, axis=-1), 0.7)
+    for actual, expected in zip(results, repeated, strict=True):
         assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
 
 
@@ -88,7 +92,7 @@ def test_huber_loss_by_hand():
     assert_allclose(loss(errors, 0.0), [[3, 0, 1, 2], [-1, 0, 1, 1]])
 
 
-@pytest.mark.parametrize("kappa", [-1, np.inf, np.nan])
+@pytest.mark.parametrize("kappa", [-1, np.inf, np.nan, np.float32(-1)])
 def test_a_meaningless_kappa_is_refused(kappa):
     with pytest.raises(ValueError, match="kappa"):
         quantile_huber_loss([0], [0.5], [1], kappa)

@@ -40,6 +40,21 @@ def test_a_fixed_support_gives_the_mixture_whose_mean_is_the_soft_value():
     assert_allclose(target.mean(), STEP.reward + bonus() + STEP.discount * soft_value, atol=1e-5)
 
 
+def test_learnt_locations_with_learnt_weights_keep_the_soft_value_as_their_mean():
+    weights = rng.dirichlet(np.full(K, 0.5), (B, A))
+    target = munchausen_target(Q, STEP, Distribution(NEXT, weights))
+    soft_value = 0.03 * logsumexp((weights * NEXT).sum(-1) / 0.03, axis=1)
+    assert target.locations.shape == target.weights.shape == (B, K)
+    assert_allclose(target.mean(), STEP.reward + bonus() + STEP.discount * soft_value, atol=1e-5)
+
+
+def test_a_fixed_support_moves_as_a_whole_even_where_it_has_no_mass():
+    following = Distribution([[0, 1, 2], [0, 1, 2]], [[0.9, 0.1, 0], [0.2, 0.8, 0]])
+    target = munchausen_target([0, 0], Step(0, 0, 1), following, alpha=0, temperature=1)
+    policy = np.exp(log_softmax([0.1, 0.8]))
+    assert_allclose(target.locations, np.arange(3) - policy @ np.log(policy), rtol=1e-5)
+
+
 def test_large_values_stay_finite_and_no_gradient_flows():
     def total(q, following):
         step = Step(0, 1.0, 0.5)

@@ -32,7 +32,7 @@ class CategoricalHead(Head):
         return Distribution(jnp.broadcast_to(self.support, raw.shape), jax.nn.softmax(raw))
 
     def loss(self, prediction: Prediction, target: Distribution) -> Loss:
-        projected = categorical_projection(target.locations, target.weights, self.support)
+        projected = categorical_projection(*target.normalised(), self.support)
         weights = prediction.distribution.weights
         return Loss(
             categorical_loss(prediction.raw, projected),

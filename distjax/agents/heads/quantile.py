@@ -32,5 +32,5 @@ class QuantileHead(Head):
     def loss(self, prediction: Prediction, target: Distribution) -> Loss:
         quantiles, taus = prediction.distribution.locations, prediction.taus
         assert taus is not None
-        losses = quantile_huber_loss(quantiles, taus, target.locations, self.kappa)
+        losses = quantile_huber_loss(quantiles, taus, target.locations, self.kappa, target.weights)
         return Loss(losses, {"crossing_rate": crossing_rate(quantiles)})
