@@ -23,7 +23,7 @@ _DOUBLE = _DQN | {
     "target.period": 30_000,
     "network.shared_bias": True,
     "policy.epsilon": 0.01,
-    "eval.epsilon": 0.01,
+    "eval.epsilon": 0.001,
 }
 _PRIORITIES: Settings = {
     "replay.priority": 0.6,
@@ -36,7 +36,6 @@ _DUELING = _DOUBLE | {
     "network.torso_gradient": 2**-0.5,
     "optimizer.learning_rate": 6.25e-5,
     "optimizer.max_norm": 10,
-    "eval.epsilon": 0.001,
 }
 _NOISY: Settings = {"network.noise": "factorised", "policy.epsilon": 0, "eval.epsilon": 0}
 _C51: Settings = {"head.kind": "categorical", "optimizer.max_norm": 10}
@@ -62,15 +61,19 @@ _DLTV: Settings = {"policy.dltv": 50, "policy.epsilon": 0}
 _DER = _RAINBOW | {
     "frames": 400_000,
     "environment.count": 1,
+    "network.sigma": 0.1,
     "target.n": 10,
     "target.period": 2_000,
     "optimizer.learning_rate": 1e-4,
     "replay.capacity": 100_000,
     "replay.warmup": 1_600,
     "replay.steps_per_update": 1,
+    "replay.beta": 0.5,
+    "replay.beta_final": 0.5,
     "eval.period": 0,
     "eval.final_episodes": 100,
     "eval.epsilon": 0.001,
+    "eval.noise": False,
 }
 _BTR: Settings = {
     "environment.count": 64,
@@ -89,13 +92,20 @@ _BTR: Settings = {
     "optimizer.learning_rate": 1e-4,
     "optimizer.eps": 0.005 / 256,
     "optimizer.max_norm": 10,
+    "replay.capacity": 2**20,
     "replay.warmup": 200_000,
     "replay.batch": 256,
     "replay.steps_per_update": 64,
     "replay.priority": 0.2,
-    "replay.beta": 0.45,
-    "replay.beta_final": 0.45,
-    "policy.epsilon_steps": 2_000_000,
+    # The authors' code declares a β of 0.45, but weighs by the priority exponent.
+    "replay.beta": 0.2,
+    "replay.beta_final": 0.2,
+    # As many random actions as in their exponential decay, whose time constant is 2M steps.
+    "policy.epsilon_steps": 3_600_000,
+    "eval.episodes": 100,
+    "eval.final_episodes": 100,
+    "eval.epsilon": 0,
+    "eval.noise": False,
 }
 _QUICK = _C51 | {
     "frames": 1_200_000,
@@ -127,7 +137,9 @@ RECIPES = {
     "quick": Recipe("A small C51 that learns Pong in minutes on a CPU", _QUICK),
     "dqn": Recipe("Q-learning with replay and a target network", _DQN),
     "double-dqn": Recipe("DQN whose online network picks the target's action", _DOUBLE),
-    "prioritized-dqn": Recipe("Double DQN with proportional priorities", _DOUBLE | _PRIORITIES),
+    "prioritized-dqn": Recipe(
+        "Double DQN with proportional priorities", _DOUBLE | _PRIORITIES | {"eval.epsilon": 0.01}
+    ),
     "dueling-dqn": Recipe("Double DQN with value and advantage streams", _DUELING),
     "prioritized-dueling-dqn": Recipe("Dueling DQN with priorities", _DUELING | _PRIORITIES),
     "noisy-dqn": Recipe("DQN that explores with noisy layers", _DQN | _NOISY),
@@ -173,6 +185,7 @@ OUTSIDE_ATARI: Settings = {
     "replay.shift": 0,
     "policy.epsilon_steps": 20_000,
     "eval.period": 30_000,
+    "eval.episodes": 10,
     "eval.epsilon": 0,
 }
 EPSILON_OUTSIDE_ATARI = 0.1
