@@ -1,7 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import stats
 
+import distjax
 from distjax.analysis.report import estimators
 from distjax.analysis.report.estimators import Scores, estimate
 
@@ -54,6 +57,34 @@ def test_the_bootstrap_draws_within_games_and_has_the_normal_width():
 
 def test_uneven_seeds_stay_in_their_games_and_one_seed_gives_no_interval():
     scores = Scores.of({"a": np.array([1.0, 2, 3]), "b": np.array([10.0, 20])})
-    drawn = scores.resampled(rng, 100).by_game()
+    drawn = scores.resampled(scores.draws(rng, 100)).by_game()
     assert [set(drawn[game].flat) for game in "ab"] == [{1, 2, 3}, {10, 20}]
     assert estimate(estimators.mean, Scores.of({"a": np.ones(1), "b": np.ones(3)})).interval is None
+
+
+def test_the_size_of_the_bootstraps_batches_changes_no_interval(monkeypatch):
+    ours, theirs = (Scores.of({"a": rng.normal(size=(3, n))}) for n in (9, 14))
+    whole = estimate(estimators.probability_of_improvement, ours, theirs, times=100)
+    monkeypatch.setattr(estimators, "SCORES_PER_BATCH", 500)
+    batched = estimate(estimators.probability_of_improvement, ours, theirs, times=100)
+    assert batched.interval.tolist() == whole.interval.tolist()
+
+
+def test_a_reports_memory_grows_no_faster_than_its_rows(tmp_path):
+    def peak(seeds):
+        rows = [
+            f"{agent},Pong,{seed},1000000,{rng.normal()}"
+            for agent in ("dqn", "c51")
+            for seed in range(seeds)
+        ]
+        path = tmp_path / f"{seeds}.csv"
+        path.write_text("\n".join(["agent,game,seed,frames,score", *rows]))
+        tracemalloc.start()
+        try:
+            assert "probability_of_improvement" in distjax.report(path)["final"]["c51"]["intervals"]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(2)  # the first report also pays for imports
+    assert peak(120) < 5 * peak(30)

@@ -9,6 +9,8 @@ import numpy as np
 from distjax.config.games import ATARI_5
 
 RESAMPLES = 2000
+# The bootstrap holds about this many resampled scores at once.
+SCORES_PER_BATCH = 2**20
 # Aitchison et al. (2022).
 ATARI_5_WEIGHTS = dict(zip(ATARI_5, (0.3820, 0.0679, 0.3108, 0.1241, 0.0805), strict=True))
 
@@ -34,12 +36,15 @@ class Scores:
         """`[..., games]`."""
         return np.stack([scores.mean(axis=-1) for scores in self.by_game().values()], axis=-1)
 
-    def resampled(self, rng: np.random.Generator, times: int) -> "Scores":
-        """`[..., times, runs]`: each game's seeds, drawn with replacement."""
+    def draws(self, rng: np.random.Generator, times: int) -> np.ndarray:
+        """`[times, runs]` indices of runs: each game's seeds, drawn with replacement."""
         counts = np.array(list(self.seeds.values()))
         firsts, sizes = (np.repeat(x, counts) for x in (np.cumsum(counts) - counts, counts))
-        drawn = firsts + rng.integers(sizes, size=(times, len(sizes)))
-        return Scores(self.runs[..., drawn], self.seeds)
+        return firsts + rng.integers(sizes, size=(times, len(sizes)))
+
+    def resampled(self, draws: np.ndarray) -> "Scores":
+        """The runs that were drawn, `[..., times, runs]`."""
+        return Scores(self.runs[..., draws], self.seeds)
 
 
 class Estimate(NamedTuple):
@@ -56,7 +61,13 @@ def estimate(
     if any(1 in scores.seeds.values() for scores in agents):
         return Estimate(statistic(*agents), None)
     rng = np.random.default_rng(0)
-    samples = statistic(*(scores.resampled(rng, times) for scores in agents))
+    draws = [scores.draws(rng, times) for scores in agents]
+    size = max(1, SCORES_PER_BATCH // sum(scores.runs.size for scores in agents))
+    batches = []
+    for start in range(0, times, size):
+        pairs = zip(agents, draws, strict=True)
+        batches.append(statistic(*(x.resampled(drawn[start : start + size]) for x, drawn in pairs)))
+    samples = np.concatenate(batches, axis=-1)
     return Estimate(statistic(*agents), np.percentile(samples, [2.5, 97.5], axis=-1))
 
 
@@ -99,8 +110,16 @@ def profile(scores: Scores, levels: np.ndarray) -> np.ndarray:
 def probability_of_improvement(scores: Scores, baseline: Scores) -> np.ndarray:
     """The chance that a run beats one of the baseline's on a random game; a tie counts half."""
     pairs = zip(scores.by_game().values(), baseline.by_game().values(), strict=True)
-    leads = [np.sign(x[..., :, None] - y[..., None, :]).mean(axis=(-1, -2)) for x, y in pairs]
+    leads = [(_wins(x, y) - _wins(y, x)) / (x.shape[-1] * y.shape[-1]) for x, y in pairs]
     return (1 + np.mean(leads, axis=0)) / 2
+
+
+def _wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """In how many pairs of runs ours is higher. Sorting counts them without forming the pairs."""
+    # Among equal scores ours stay first, so a tie is no win.
+    order = np.argsort(np.concatenate([ours, theirs], axis=-1), axis=-1, kind="stable")
+    is_theirs = order >= ours.shape[-1]
+    return np.sum(np.cumsum(is_theirs, axis=-1), axis=-1, where=~is_theirs)
 
 
 def atari_5(scores: Scores) -> np.ndarray:
