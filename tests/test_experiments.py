@@ -1,4 +1,5 @@
 import importlib
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import distjax
-from experiments import curves
+from experiments import curves, exploration, tasks
 
 
 @pytest.mark.parametrize(
@@ -14,7 +15,6 @@ from experiments import curves
     [
         ("windy_gridworld", "--episodes=20", "Value of the start: exact 0.777"),
         ("crossing", "--frames=400", "nc-qr-dqn 0 ± 0: qr-dqn is higher"),
-        ("exploration", "--frames=640", "DLTV, non-crossing: 0 seeds found"),
     ],
 )
 def test_a_study_ends_in_findings_and_a_figure(
@@ -24,6 +24,19 @@ def test_a_study_ends_in_findings_and_a_figure(
     importlib.import_module(f"experiments.{study}").main()
     assert finding in capsys.readouterr().out
     assert (tmp_path / f"{study}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_dltvs_bonus_finds_a_reward_that_the_same_agent_misses_without_it(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(tasks.Lock, "LENGTH", 7)
+    monkeypatch.setitem(exploration.AGENTS, "no bonus", ("qr-dqn-dltv", {"policy.dltv": 1e-9}))
+    monkeypatch.setattr(sys, "argv", ["", "--frames=2400", "--seeds=6", f"--out={tmp_path}"])
+    exploration.main()
+    found = dict(re.findall(r"^(.+): (\d) seeds found", capsys.readouterr().out, re.MULTILINE))
+    assert found.keys() == exploration.AGENTS.keys()
+    assert int(found["DLTV"]) >= int(found["no bonus"]) + 3
+    assert (tmp_path / "exploration.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_kept_scores_are_drawn_and_reported(tmp_path):

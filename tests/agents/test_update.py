@@ -135,12 +135,27 @@ class Table:
         return jnp.float32([params]), None
 
 
-@pytest.mark.parametrize(
-    ("double", "bonus", "expected"), [(False, None, [1, 6]), (True, None, [3, 3])]
-)
-def test_the_target_takes_one_action_for_all_quantiles(double, bonus, expected):
+@pytest.mark.parametrize(("double", "expected"), [(False, [1, 6]), (True, [3, 3])])
+def test_the_target_takes_one_action_for_all_quantiles(double, expected):
     batch = distjax.Batch(None, None, jnp.ones(1), jnp.full(1, 0.5), None)
     online, target = [[0, 0], [1, 1]], [[0, 10], [4, 4]]
+    result = GreedyTarget(double)(Table(), online, target, batch, KEY)
+    assert result.locations.tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("double", "bonus", "expected"),
+    [
+        (False, 0.88, [3, 3, 3, 3]),
+        (False, 0.89, [1, 1.5, 2.5, 4.5]),
+        (True, 0.44, [1, 1.5, 2.5, 4.5]),
+        (True, 0.45, [3, 3, 3, 3]),
+    ],
+)
+def test_the_bonus_picks_the_targets_action_and_adds_nothing_to_it(double, bonus, expected):
+    batch = distjax.Batch(None, None, jnp.ones(1), jnp.full(1, 0.5), None)
+    # The spread action is 1.25 behind in both tables. Its σ₊² is 8 online and 2 in the target.
+    online, target = [[6.75] * 4, [0, 2, 6, 14]], [[0, 1, 3, 7], [4] * 4]
     result = GreedyTarget(double)(Table(), online, target, batch, KEY, bonus)
     assert result.locations.tolist() == [expected]
 

@@ -1,0 +1,43 @@
+"""The benchmarks still fit the code that they measure. Nothing here is timed."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+
+import benchmarks
+import distjax
+from benchmarks import atari, baseline
+
+MODULES = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
+# `sb3_peer` runs in a virtual environment of its own, which has these.
+PEER_PACKAGES = ["sb3_contrib", "stable_baselines3.common.env_util"]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_each_module_imports(name, monkeypatch):
+    for package in PEER_PACKAGES:
+        monkeypatch.setitem(sys.modules, package, mock.Mock())
+    with mock.patch.dict(os.environ):  # a benchmark's variables must not reach other tests
+        importlib.import_module(f"benchmarks.{name}")
+
+
+@pytest.mark.parametrize("recipe", ["dqn", "rainbow", "nc-qr-dqn", "iqn"])
+def test_the_plain_baseline_takes_updates_with_each_kind_of_loss(recipe, monkeypatch):
+    monkeypatch.setattr(baseline, "CAPACITY", 32)
+    monkeypatch.setattr(baseline, "WARMUP_STEPS", 8)
+    settings = {"env": atari.GAMES[0], "network.hidden": 8, "replay.batch": 2}
+    agent = baseline.Baseline(distjax.configure(recipe, settings))
+    before = agent.params
+    with agent.stream:
+        for _ in range(8):
+            agent.step()
+    assert agent.updates == 4
+    changes = jax.tree.leaves(jax.tree.map(np.subtract, agent.params, before))
+    assert all(np.isfinite(change).all() for change in changes)
+    assert any(change.any() for change in changes)
