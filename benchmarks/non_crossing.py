@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.atari import GAMES
 from distjax import configure
+from distjax.training.cache import use_compilation_cache
 from distjax.training.pipeline import Pipeline
-from distjax.training.runtime import use_compilation_cache
 from distjax.training.timing import warm_pipeline
 
 UPDATES, ROUNDS = 4, 50

@@ -25,6 +25,6 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_each_program_once():
-    from distjax.training.runtime import use_compilation_cache
+    from distjax.training.cache import use_compilation_cache
 
     use_compilation_cache()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import gymnasium
 import jax
 import numpy as np
 
@@ -90,3 +91,33 @@ def random_batch(spec, size, seed=0):
     action = rng.integers(spec.num_actions, size=size, dtype=np.int32)
     discount = np.where(np.arange(size) % 3, 0.9, 0).astype(np.float32)
     return distjax.Batch(observations[0], action, reward, discount, observations[1], weight)
+
+
+# The smallest agent, for tests that are about a run's folder or its environment.
+SMALL = {
+    "frames": 120,
+    "environment.count": 2,
+    "network.hidden": 8,
+    "replay.capacity": 1000,
+    "replay.warmup": 20,
+    "replay.batch": 4,
+    "target.period": 20,
+    "optimizer.decay": 1,
+    "eval.period": 60,
+    "eval.episodes": 2,
+    "eval.final_episodes": 3,
+}
+
+
+def small(out, env="tests.toys:Pictures-v0", settings=None, **more):
+    settings = SMALL | (settings or {})
+    if "optimizer.kind" in settings:
+        del settings["optimizer.decay"]
+    return distjax.configure("dqn", settings, env=env, out=out, **more)
+
+
+def register(entry_point, **arguments):
+    """Gives the id of an environment, in place of the one that was last registered here."""
+    gymnasium.registry.pop("Mine-v0", None)
+    gymnasium.register("Mine-v0", entry_point, kwargs=arguments)
+    return "Mine-v0"

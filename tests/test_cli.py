@@ -31,7 +31,8 @@ def test_train_then_eval_on_pong(tmp_path, capsys):
     )  # fmt: skip
     assert code == 0
     assert "device 1 × cpu, back end envpool, protocol sticky, memory 8 MB" in out
-    assert "frames/s  warming up" in out
+    assert "frames/s  0:00:00 left" in out
+    assert f"CPU cores {len(os.sched_getaffinity(0))}" in out
     assert "\x1b" not in out
     assert "score 0.0, the mean of 2 episodes" in out
     assert out.endswith(f"distjax watch {tmp_path} --out play.mp4\n")
@@ -58,6 +59,13 @@ def test_train_then_eval_on_pong(tmp_path, capsys):
         ("bench dqn --seconds 0", "--seconds"),
         ("train rainbow --target.munchausen 0.9", "--target.double"),
         ("train dqn --target.temperature 1", "without --target.munchausen"),
+        ("train dqn --network.sigma 0.1", "--network.sigma has no effect"),
+        ("train dqn --replay.beta 0.9", "--replay.beta has no effect"),
+        ("train dqn --checkpoint.snapshots 1M --frames 2k", "--checkpoint.snapshots has no effect"),
+        ("train rainbow --policy.hold 8", "--policy.hold has no effect"),
+        ("train qr-dqn-dltv --head.atoms 2", "bonus is always 0"),
+        ("train c51 --head.v-min 1 --head.v-max 1.0000001", "too close"),
+        ("train quick --replay.shift 60", "out of sight"),
         ("train dqn --env CartPole-v1 --network.torso patches", "needs images"),
         ("watch nowhere", "nowhere is not a run folder"),
         ("watch nowhere --out play.avi", ".mp4 or .gif"),
@@ -71,6 +79,29 @@ def test_bad_input_is_one_line(capsys, arguments, message):
     assert code != 0
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("setting", "line"),
+    [
+        ("--head.loss=tests.toys:faulty_loss", "return prediction.logits"),
+        ("--env=tests.toys:Fragile-v0", 'raise RuntimeError("the toy broke")'),
+    ],
+)
+def test_an_error_in_the_users_code_shows_where_it_is(tmp_path, capsys, monkeypatch, setting, line):
+    monkeypatch.setenv("FRAGILE", "break")
+    code, _, err = call(capsys, "train", "rainbow", *FLAGS, setting, "--out", tmp_path)
+    assert code != 0
+    assert line in err
+    assert err.splitlines()[-1].startswith("distjax: ")
+
+
+def test_a_small_score_keeps_its_digits(tmp_path, capsys):
+    _, out, _ = call(
+        capsys, "train", "rainbow", *FLAGS, "--env=tests.toys:Pennies-v0", "--out", tmp_path
+    )
+    assert "score 0.004, the mean" in out
+    assert "mean 0.004," in call(capsys, "eval", tmp_path, "--allow-import")[1]
 
 
 def test_recipes(capsys):

@@ -75,14 +75,14 @@ class Pictures(Toy):
 
 
 class Poisoned(Pictures):
-    """Pays NaN from its hundredth step."""
+    """From its hundredth step, pays so much that a quantile loss overflows."""
 
     steps = 0
 
     def step(self, action):
         self.steps += 1
         observation, reward, *rest = super().step(action)
-        return observation, np.nan if self.steps > 100 else reward, *rest
+        return observation, 3e38 if self.steps > 100 else reward, *rest
 
 
 class Unlucky(Poisoned):
@@ -105,6 +105,12 @@ class Fragile(Pictures):
         return super().step(action)
 
 
+class Pennies(Pictures):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 0.0004, *rest
+
+
 class Slow(Pictures):
     seconds = 0.001
 
@@ -117,7 +123,7 @@ class Sleepy(Slow):
     seconds = 0.02
 
 
-for toy in (Known, Arms, Pictures, Poisoned, Unlucky, Fragile, Slow, Sleepy):
+for toy in (Known, Arms, Pictures, Poisoned, Unlucky, Fragile, Pennies, Slow, Sleepy):
     gym.register(f"{toy.__name__}-v0", toy)
 
 
@@ -145,6 +151,10 @@ class MeanAndSpread(distjax.Head):
 def squared_loss(prediction, target):
     error = target.mean() - prediction.distribution.mean()
     return error**2, {"absolute_error": abs(error)}
+
+
+def faulty_loss(prediction, target):
+    return prediction.logits
 
 
 def flipped_tau_loss(prediction, target):

@@ -29,6 +29,11 @@ def make_agent(config: Config, spec: Spec) -> Agent:
     """The agent that `config` describes, for an environment that `spec` describes."""
     if config.replay.shift and spec.kind != "image":
         raise ConfigError(f"--replay.shift needs images, not a {spec.kind} observation")
+    if config.replay.shift and 2 * config.replay.shift >= min(spec.image_size):
+        raise ConfigError(
+            f"--replay.shift {config.replay.shift} would move half of an image of "
+            f"{spec.image_size} pixels out of sight"
+        )
     model = make_model(config, spec)
     schedule = Schedule(config)
     loss = model.head.loss if config.head.loss is None else load_part(config.head.loss)

@@ -1,12 +1,13 @@
 """The command line: parses arguments, calls the library, and prints its errors as one line."""
 
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from distjax.cli import bench, evaluate, recipes, report, sweep, train, watch
 from distjax.cli.parsing import Parser
-from distjax.config.errors import DistjaxError
+from distjax.config.errors import DistjaxError, UserCodeError, one_line
 
 # Each has SUMMARY, `add_arguments` and `run`, and imports JAX only once it runs.
 COMMANDS = {
@@ -30,9 +31,21 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         parsed = parser.parse_args(arguments)
         COMMANDS[parsed.command].run(parsed)
-    except (DistjaxError, OSError) as error:
-        print("distjax:", *str(error).split(), file=sys.stderr)
+    except Exception as error:
+        _explain(error)
         sys.exit(getattr(error, "exit_code", 1))
     except KeyboardInterrupt:
         sys.exit(130)
     sys.exit(0)
+
+
+def _explain(error: Exception) -> None:
+    """One line, after the traceback of an error that did not come from a check."""
+    notes = getattr(error, "__notes__", [])  # the loop adds one to an error that it has saved after
+    is_plain = isinstance(error, DistjaxError) or (isinstance(error, OSError) and not notes)
+    if isinstance(error, UserCodeError):
+        traceback.print_exception(error.__cause__)
+    elif not is_plain:
+        traceback.print_exception(error)
+    line = "; ".join([str(error) if is_plain else one_line(error), *notes])
+    print("distjax:", *line.split(), file=sys.stderr)

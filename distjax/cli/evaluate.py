@@ -19,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     episodes, seed = parse("eval.episodes", parsed.episodes), parse("seed", parsed.episode_seed)
+    from distjax.training.cache import use_compilation_cache
+    from distjax.training.display import score
     from distjax.training.policy import load
-    from distjax.training.runtime import use_compilation_cache
 
     use_compilation_cache()
     policy = load(
@@ -34,7 +35,7 @@ def run(parsed: argparse.Namespace) -> None:
         return
     print(
         f"{config.name} on {config.env}, {parsed.weights} weights ({policy.frames:,} frames): "
-        f"mean {result.mean:.2f}, standard deviation {statistics.pstdev(result.scores):.2f}, "
+        f"mean {score(result.mean)}, standard deviation {score(statistics.pstdev(result.scores))}, "
         f"from {min(result.scores):g} to {max(result.scores):g} over {episodes} episodes "
         f"({result.capped} met the cap, {result.seconds:.0f} s)"
     )

@@ -51,6 +51,16 @@ def add_settings(parser: argparse.ArgumentParser, paths: Iterable[str] = SETTING
             )
 
 
+def add_starting_over(parser: argparse.ArgumentParser, restart_help: str) -> None:
+    """The two answers to a folder that cannot be resumed."""
+    parser.add_argument("--restart", action="store_true", help=restart_help)
+    parser.add_argument(
+        "--allow-code-change",
+        action="store_true",
+        help="take your changed parts or environment for the same experiment",
+    )
+
+
 def add_loading(parser: argparse.ArgumentParser) -> None:
     """The arguments of a command that plays with a run's weights."""
     parser.add_argument("run", metavar="RUN", help="a run folder")

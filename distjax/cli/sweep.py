@@ -3,7 +3,7 @@
 import argparse
 import functools
 
-from distjax.cli.parsing import add_settings, given_settings
+from distjax.cli.parsing import add_settings, add_starting_over, given_settings
 from distjax.config import ConfigError
 from distjax.config.values import SETTINGS
 
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--status", action="store_true", help="show the state of each run")
     parser.add_argument("--local", action="store_true", help="run here, ignoring [slurm]")
     parser.add_argument("--jobs", metavar="N", type=int, help="processes at once")
+    add_starting_over(parser, "set aside the runs that cannot be resumed, and start those over")
     add_settings(parser, (path for path in SETTINGS if path not in ("out", "seed", "name")))
 
 
@@ -35,5 +36,7 @@ def run(parsed: argparse.Namespace) -> None:
         status=parsed.status,
         here=parsed.local,
         jobs=parsed.jobs,
+        restart=parsed.restart,
+        allow_code_change=parsed.allow_code_change,
         say=functools.partial(print, flush=True),
     )

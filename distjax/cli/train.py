@@ -6,7 +6,7 @@ import shutil
 import sys
 from typing import Any
 
-from distjax.cli.parsing import add_settings, given_settings
+from distjax.cli.parsing import add_settings, add_starting_over, given_settings
 from distjax.config import configure
 from distjax.config.parts import is_own
 
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "distjax train RECIPE [--env ENV] [--frames N] [--out DIR] [--group.setting X]"
     parser.epilog = "`distjax recipes RECIPE --env ENV` shows the defaults. Counts take k and M."
     parser.add_argument("recipe", metavar="RECIPE", help="one of those in `distjax recipes`")
+    add_starting_over(parser, "set the folder's run aside, and start over")
     add_settings(parser)
 
 
@@ -25,16 +26,19 @@ def run(parsed: argparse.Namespace) -> None:
     from distjax.training import hosts
     from distjax.training.launch import train
 
-    runs = train(config)
+    runs = train(config, restart=parsed.restart, allow_code_change=parsed.allow_code_change)
     if hosts.is_lead():
         _conclude(runs if config.seeds > 1 else [runs])
 
 
 def _conclude(runs: list[Any]) -> None:
+    from distjax.training.display import score
+
     for run in runs:
-        last = run.evaluations()[-1:]
+        last = [row for row in run.evaluations() if row["final"]][-1:]
         for row in (row for row in last if row["mean"] is not None):
-            print(f"{run.path}: score {row['mean']:.1f}, the mean of {len(row['scores'])} episodes")
+            episodes = len(row["scores"])
+            print(f"{run.path}: score {score(row['mean'])}, the mean of {episodes} episodes")
     config = runs[0].config
     # `make` runs distjax from an environment that is not on the PATH.
     program = ["distjax"] if shutil.which("distjax") else [sys.executable, "-m", "distjax"]

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     from distjax.analysis.video.command import watch
-    from distjax.training.runtime import use_compilation_cache
+    from distjax.training.cache import use_compilation_cache
 
     use_compilation_cache()
     video = watch(

@@ -5,6 +5,7 @@ from typing import Any
 
 from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError, unknown
+from distjax.config.folders import has_begun
 from distjax.config.games import find_game
 from distjax.config.parts import is_own
 from distjax.config.recipes import (
@@ -14,7 +15,7 @@ from distjax.config.recipes import (
     SCALAR_OUTSIDE_ATARI,
 )
 from distjax.config.settings import Config
-from distjax.config.values import SETTINGS, flatten, get, parse, replace
+from distjax.config.values import SETTINGS, flatten, get, parse, replace, with_chosen
 
 
 def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more: Any) -> Config:
@@ -28,35 +29,67 @@ def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more:
     >>> configure("rainbow", env="CartPole-v1", head={"kind": "implicit"}).head.kind
     'implicit'
     """
+    given = flatten(settings or {}) | flatten(more)
+    config = unchecked(recipe, given)
+    # A run that has begun keeps the defaults in its folder, and `train` checks it with those.
+    if not has_begun(config):
+        check_mix(config)
+        check_effect(config, given)
+    return config
+
+
+def unchecked(recipe: str, given: Mapping[str, Any]) -> Config:
+    """The recipe with these settings, by dotted path, whether or not they go together."""
     name = recipe.strip().lower().replace("_", "-").replace("prioritised", "prioritized")
     if name not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
-    given = flatten(settings or {}) | flatten(more)
     config = replace(Config(recipe=name), RECIPES[name].settings)
-    if find_game(parse("env", given.get("env", config.env))) is None:
+    atari = find_game(parse("env", given.get("env", config.env))) is not None
+    config = replace(config, _exploration(config, replace(config, given)))
+    if not atari:
         epsilon = EPSILON_OUTSIDE_ATARI if config.policy.epsilon else 0
         config = replace(config, OUTSIDE_ATARI | {"policy.epsilon": epsilon})
         if parse("head.kind", given.get("head.kind", config.head.kind)) == "scalar":
             config = replace(config, SCALAR_OUTSIDE_ATARI)
-    if parse("policy.dltv", given.get("policy.dltv", 0)):
-        config = replace(config, {"policy.epsilon": 0})  # the bonus takes the place of ε-greedy
-    config = checked(replace(config, given))
+    config = normalised(with_chosen(replace(config, given), given))
     if "environment.protocol" in given and config.environment.protocol != parse(
         "environment.protocol", given["environment.protocol"]
     ):
         raise ConfigError(f"{given['env']} means sticky actions; write {config.env} for classic")
-    check_effect(config, given)
     return config
 
 
-def checked(config: Config) -> Config:
-    """`config` with its game spelt one way, after every check that needs no environment."""
+def _exploration(recipe: Config, asked: Config) -> dict[str, Any]:
+    """DLTV takes the place of ε-greedy, which comes back if noise or DLTV is switched off."""
+    if asked.policy.dltv:
+        return {"policy.epsilon": 0}
+    if recipe.policy.epsilon or has_noise(asked):
+        return {}
+    base = RECIPES["rainbow-no-noisy" if has_noise(recipe) else "qr-dqn"]
+    fallback = replace(Config(), base.settings)
+    paths = "policy.epsilon", "policy.epsilon_steps", "eval.epsilon"
+    return {path: get(fallback, path) for path in paths}
+
+
+def has_noise(config: Config) -> bool:
+    """Whether noisy layers explore."""
+    noise = config.network.noise
+    return noise == "independent" or (noise == "factorised" and config.network.sigma > 0)
+
+
+def normalised(config: Config) -> Config:
+    """`config` with each value in its type and range, and its game spelt one way."""
     config = replace(config, {path: get(config, path) for path in SETTINGS})
     if found := find_game(config.env):
         game, sticky = found
         protocol = "sticky" if sticky else config.environment.protocol
         config = replace(config, {"env": game, "environment.protocol": protocol})
-    check_mix(config)
+    return config
+
+
+def checked(config: Config) -> Config:
+    """`normalised(config)`, after every check that needs no environment."""
+    check_mix(config := normalised(config))
     return config
 
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from distjax.config.errors import ConfigError
+from distjax.config.errors import ConfigError, UserCodeError
 from distjax.config.games import find_game
 from distjax.config.parts import BUILT_IN, is_own
 from distjax.config.risk import parse_risk
-from distjax.config.settings import MAX_COUNT, Config
+from distjax.config.settings import MAX_COUNT, Config, Head
 from distjax.config.values import flag, get
 
 _IMPLICIT = (
@@ -31,30 +31,52 @@ def head_settings(kind: Any) -> tuple[str, ...]:
 
 
 def check_effect(config: Config, given: Iterable[str]) -> None:
-    """Refuses a setting that the user gave and that this head or optimiser would ignore."""
-    kind = "your own" if is_own(config.head.kind) else f"a {config.head.kind}"
-    read_by_head = ("kind", "loss", *head_settings(config.head.kind))
-    for path in given:
+    """Refuses a setting that the user gave and that this run would ignore."""
+    network, head, policy = config.network, config.head, config.policy
+    kind = "your own" if is_own(head.kind) else f"a {head.kind}"
+    read_by_head = ("kind", "loss", *head_settings(head.kind))
+    prioritised = config.replay.priority, "without --replay.priority"
+    epsilon_greedy = policy.epsilon, "while --policy.epsilon is 0"
+    snapshots = config.checkpoint.snapshots
+    needs: dict[str, tuple[Any, str]] = {
+        "network.sigma": (network.noise == "factorised", "without --network.noise factorised"),
+        "head.kappa": (head.loss is None, "on your own --head.loss"),
+        "head.embedding_size": (head.embedding != "linear", "on --head.embedding linear"),
+        "target.temperature": (config.target.munchausen, "without --target.munchausen"),
+        "replay.beta": prioritised,
+        "replay.beta_final": prioritised,
+        "policy.epsilon_steps": epsilon_greedy,
+        "policy.hold": epsilon_greedy if policy.hold > 1 else (True, ""),
+        "checkpoint.probes": (snapshots, "without --checkpoint.snapshots"),
+        "checkpoint.snapshots": (
+            max(snapshots, default=0) <= config.frames,
+            f"past --frames ({config.frames:,})",
+        ),
+    }
+    refusals = []
+    for path in sorted(given):
         group, _, name = path.rpartition(".")
+        is_met, condition = needs.get(path, (True, ""))
         if group == "head" and name not in read_by_head:
-            raise ConfigError(f"{flag(path)} has no meaning for {kind} head")
-        if path == "target.temperature" and not config.target.munchausen:
-            raise ConfigError(f"{flag(path)} has no effect without --target.munchausen")
-        if group == "optimizer" and name != "kind" and is_own(config.optimizer.kind):
-            raise ConfigError(f"{flag(path)} has no effect: your own optimiser is used as it is")
+            refusals.append(f"{flag(path)} has no meaning for {kind} head")
+        elif group == "optimizer" and name != "kind" and is_own(config.optimizer.kind):
+            refusals.append(f"{flag(path)} has no effect: your own optimiser is used as it is")
+        elif not is_met:
+            refusals.append(f"{flag(path)} has no effect {condition}")
+    if refusals:
+        raise ConfigError("; ".join(refusals))
 
 
 @contextlib.contextmanager
 def blame_own_parts(config: Config) -> Iterator[None]:
-    """Turns an error in tracing an agent that has parts of the user's into one line."""
+    """Names the user's parts in an error that comes from tracing an agent that has some."""
     own = [flag(path) for path in BUILT_IN if is_own(get(config, path))]
     try:
         yield
     except Exception as error:
         if not own or isinstance(error, ConfigError):
             raise
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise ConfigError(f"the agent fails with your {' and '.join(own)}: {cause}") from error
+        raise UserCodeError(f"the agent fails with your {' and '.join(own)}", error) from error
 
 
 def check_mix(config: Config) -> None:
@@ -65,6 +87,9 @@ def check_mix(config: Config) -> None:
     refusals = {
         "--policy.risk needs a distribution, and a scalar head has none": risky and one_atom,
         "--policy.dltv needs a distribution, and a scalar head has none": policy.dltv and one_atom,
+        "--policy.dltv needs 3 quantiles or more, or its bonus is always 0": policy.dltv
+        and head.kind != "categorical"
+        and (head.policy_samples if head.kind == "implicit" else head.atoms) in (1, 2),
         "--policy.dltv cannot go with --policy.risk on an implicit head, whose distorted τ "
         "would change the variance": policy.dltv and risky and head.kind == "implicit",
         "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not policy.dltv,
@@ -79,6 +104,9 @@ def check_mix(config: Config) -> None:
         ),
         "--head.v-min must be below --head.v-max": (
             head.v_min is not None and head.v_max is not None and head.v_min >= head.v_max
+        ),
+        "--head.v-min and --head.v-max are too close for float32 to tell the atoms apart": (
+            _atoms_collide(head)
         ),
         "--environment.protocol sticky is for Atari games": (
             config.environment.protocol == "sticky" and find_game(config.env) is None
@@ -107,3 +135,10 @@ def check_mix(config: Config) -> None:
     for message, applies in refusals.items():
         if applies:
             raise ConfigError(message)
+
+
+def _atoms_collide(head: Head) -> bool:
+    if head.v_min is None or head.v_max is None:
+        return False
+    spacing = (head.v_max - head.v_min) / max(1, (head.atoms or 2) - 1)
+    return spacing < max(1e-30, 2**-22 * max(abs(head.v_min), abs(head.v_max)))

@@ -17,8 +17,20 @@ class ConfigError(DistjaxError, ValueError):
     exit_code = 2
 
 
+class UserCodeError(ConfigError):
+    """The user's own part or environment raised the error that is this one's `__cause__`."""
+
+    def __init__(self, context: str, cause: BaseException) -> None:
+        super().__init__(f"{context}: {one_line(cause)}")
+
+
 class RunError(DistjaxError, RuntimeError):
     """A run that started and cannot go on."""
+
+
+def one_line(error: BaseException) -> str:
+    """An error's type and message, with its line breaks taken out."""
+    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from distjax.config.errors import ConfigError
+from distjax.config.errors import ConfigError, UserCodeError, one_line
 
 BUILT_IN: dict[str, tuple[str, ...]] = {
     "network.torso": ("auto", "nature", "small-conv", "patches", "impala", "impala-btr", "mlp"),
@@ -30,7 +30,9 @@ def import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except Exception as error:
-        raise ConfigError(f"cannot import {name!r}: {type(error).__name__}: {error}") from error
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ConfigError(f"cannot import {name!r}: {one_line(error)}") from None
+        raise UserCodeError(f"cannot import {name!r}", error) from error
 
 
 def load_part(part: Any) -> Any:
@@ -47,8 +49,8 @@ def load_part(part: Any) -> Any:
             raise ConfigError(f"module {module!r} has no {path!r}") from None
     try:
         return part() if isinstance(part, type) else part
-    except TypeError as error:
-        raise ConfigError(f"cannot build {part.__name__} without arguments: {error}") from error
+    except Exception as error:
+        raise UserCodeError(f"cannot build {part.__name__} without arguments", error) from error
 
 
 def part_name(part: Any) -> str | None:

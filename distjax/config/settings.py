@@ -153,7 +153,9 @@ class Checkpoint:
     )
     snapshots: tuple[int, ...] = setting((), "frames at which to keep the weights", 0, 10**15)
     probes: int = setting(64, "states drawn from the replay for each snapshot", 1, 100_000)
-    stall_seconds: float = setting(1800.0, "exit after this long without progress", 1, 1e9)
+    stall_seconds: float | None = setting(
+        None, "exit after this long without progress; default: never, but 1800 in a sweep", 1, 1e9
+    )
 
 
 @dataclass(frozen=True)
@@ -169,13 +171,18 @@ class Devices:
 
 @dataclass(frozen=True)
 class Config:
-    """One run. `distjax.configure` builds it from a recipe."""
+    """One run. `distjax.configure` builds it from a recipe.
+
+    Attributes:
+        defaults: The path and value of each setting that the user left open. A run that resumes
+            takes those from its folder, so that a recipe's new defaults do not disturb it.
+    """
 
     recipe: str = "dqn"
     env: str = setting("Pong", "an Atari game, a Gymnasium id, or module:Name-v0")
     frames: int = setting(200_000_000, "length of the run; outside Atari, steps", 1, 10**15)
     horizon: int | None = setting(
-        None, "frames at which schedules end; default: the first launch's length", 1, 10**15
+        None, "frames at which schedules end; default: the end of the run", 1, 10**15
     )
     seed: int = setting(0, "seed of the run, or of the first of several", 0, MAX_COUNT)
     seeds: int = setting(1, "independent runs, in OUT/seed-N if more than one", 1, 4096)
@@ -191,6 +198,7 @@ class Config:
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     devices: Devices = Devices()
+    defaults: tuple[tuple[str, Any], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def frames_per_step(self) -> int:

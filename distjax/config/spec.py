@@ -44,6 +44,11 @@ class Spec:
         """Whether an image is `[H, W, C]`."""
         return len(self.shape) == 3 and not self.channels_first
 
+    @property
+    def image_size(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        return self.shape[:2] if self.channels_last else self.shape[-2:]
+
     def planes(self, images: Any) -> Any:
         """A batch of observations that are images, as `[batch, channels, height, width]`."""
         if not self.channels_last:

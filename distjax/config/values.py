@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from functools import reduce
 from types import NoneType
@@ -38,6 +38,18 @@ def flag(path: str) -> str:
 def get(config: Config, path: str) -> Any:
     """The setting at a dotted path."""
     return reduce(getattr, path.split("."), config)
+
+
+def chosen(config: Config) -> set[str]:
+    """The settings that the user gave, or has changed since."""
+    left_open = {path for path, default in config.defaults if get(config, path) == default}
+    return SETTINGS.keys() - left_open
+
+
+def with_chosen(config: Config, paths: Collection[str]) -> Config:
+    """`config`, with every setting but these marked as a default."""
+    defaults = tuple((path, get(config, path)) for path in SETTINGS if path not in paths)
+    return dataclasses.replace(config, defaults=defaults)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -76,21 +76,24 @@ class AtariStream(Stream):
     def _send(self, actions: list[int]) -> None:
         array = np.array(actions, np.int32)
         array[self._ended] = 0
-        self._pool.send(array)
+        self._start_step(array)
+
+    def _start_step(self, actions: np.ndarray) -> None:
+        self._pool.send(actions)
 
     def _recv(self) -> Step:
         return self._step(self._outcome())
 
     def _step(self, outcome: Outcome) -> Step:
-        first, playing = self._ended, ~self._ended
+        first, playing = self._ended & ~self._idle, ~self._ended
         self._steps = (self._steps + 1) * playing
         reward = outcome.reward.astype(np.float32)
-        reward[first] = 0
+        reward[self._ended] = 0
         terminated = outcome.game_over & playing
         self._truncated = (self._steps >= self._max_steps) & ~terminated
         life_lost = (outcome.lives < self._lives) & playing & ~terminated & self._reports_lives
         self._lives = outcome.lives.copy()
-        self._ended = terminated | self._truncated
+        self._ended = terminated | self._truncated | self._idle
         frame = outcome.stacks[:, -1].copy()
         return Step(frame, reward, first, terminated, self._truncated.copy(), life_lost)
 
@@ -110,7 +113,7 @@ class EnvpoolStream(AtariStream):
         pool = envpool.make_gymnasium(
             f"{game}-v5",
             num_envs=len(seeds),
-            num_threads=_threads(len(seeds)),
+            num_threads=min(len(seeds), usable_cores()),
             seed=list(seeds),
             max_episode_steps=max_steps,
             repeat_action_probability=rules.repeat_probability,
@@ -132,10 +135,19 @@ class EnvpoolStream(AtariStream):
     def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return self._pool.reset()
 
+    def _start_step(self, actions: np.ndarray) -> None:
+        busy = np.flatnonzero(~self._idle).astype(np.int32)
+        self._pool.send(actions[busy], busy)
+
     def _outcome(self) -> Outcome:
         stacks, reward, _, _, info = self._pool.recv()
         # envpool's own flag calls a game that ends on the cap's step truncated.
-        return Outcome(stacks, reward, info["terminated"] != 0, info["lives"])
+        outcome = Outcome(stacks, reward, info["terminated"] != 0, info["lives"])
+        if len(reward) == self.count:
+            return outcome
+        # An idle emulator gets the row of a busy one, which `_step` ignores.
+        rows = np.cumsum(~self._idle) - 1
+        return Outcome(*(column[rows] for column in outcome))
 
 
 class AleStream(AtariStream):
@@ -149,7 +161,7 @@ class AleStream(AtariStream):
         pool = AtariVectorEnv(
             rom_name(game),
             num_envs=len(seeds),
-            num_threads=_threads(len(seeds)),
+            num_threads=min(len(seeds), usable_cores()),
             # Its cap counts frames, not steps; `_outcome` applies ours.
             max_num_frames_per_episode=MAX_COUNT,
             repeat_action_probability=rules.repeat_probability,
@@ -191,7 +203,7 @@ def open_atari(game: str, settings: Environment, seeds: Sequence[int]) -> AtariS
     return backend(game, PROTOCOLS[settings.protocol], settings.max_steps, seeds)
 
 
-def _threads(count: int) -> int:
-    # The libraries count the machine's cores, not those that a cluster's job was given.
+def usable_cores() -> int:
+    """Those that this process may run on. The libraries would count all of a cluster node's."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count, cores or 1)
+    return cores or 1

@@ -4,13 +4,13 @@ import functools
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from distjax.config.errors import ConfigError, DistjaxError
+from distjax.config.errors import ConfigError, DistjaxError, UserCodeError, one_line
 from distjax.config.games import ATARI_57, find_game
 from distjax.config.settings import Environment
 from distjax.config.spec import Spec
 from distjax.envs.atari import open_atari
-from distjax.envs.errors import one_line
 from distjax.envs.stream import Stream
 
 DEFAULT_MAX_STEPS = 27_000  # Atari's 108,000 frames
@@ -26,12 +26,25 @@ class Description:
         settings: With the back end and the cap decided.
         spec: Its observations and actions.
         note: Why ale-py serves, where envpool was tried and cannot load.
+        observation_space: Of a Gymnasium environment, as JSON.
+        fingerprint: Of a Gymnasium environment's code and arguments.
     """
 
     env: str
     settings: Environment
     spec: Spec
     note: str | None = None
+    observation_space: dict[str, Any] | None = None
+    fingerprint: str | None = None
+
+
+def canonical_name(env: str) -> str:
+    """`env` as its `Description` would spell it."""
+    if found := find_game(env):
+        return found[0]
+    from distjax.envs.registry import find_entry
+
+    return find_entry(env)[0]
 
 
 def describe(env: str, settings: Environment) -> Description:
@@ -99,7 +112,10 @@ def _envpool_failure() -> str | None:
 
 
 def _describe_gymnasium(env: str, settings: Environment) -> Description:
+    from distjax.envs.fingerprint import fingerprint
+    from distjax.envs.gym import GymnasiumStream
     from distjax.envs.registry import find_entry
+    from distjax.envs.spaces import space_to_json
 
     name, entry = find_entry(env)
     if settings.backend not in ("auto", "gymnasium"):
@@ -109,13 +125,14 @@ def _describe_gymnasium(env: str, settings: Environment) -> Description:
         )
     max_steps = settings.max_steps or entry.max_episode_steps or DEFAULT_MAX_STEPS
     settings = replace(settings, backend="gymnasium", max_steps=max_steps)
-    with open_stream(name, settings, [1]) as stream:
+    with GymnasiumStream(name, entry, max_steps, [1]) as stream:
         try:
             stream.reset()
             stream.send([0])
             stream.recv()
-        except DistjaxError:
-            raise
+        except DistjaxError as error:
+            raise ConfigError(str(error)) from None
         except Exception as error:
-            raise ConfigError(f"{name} fails on its first step: {one_line(error)}") from error
-        return Description(name, settings, stream.spec)
+            raise UserCodeError(f"{name} fails on its first step", error) from error
+        space = space_to_json(stream.envs[0].observation_space)
+    return Description(name, settings, stream.spec, None, space, fingerprint(entry))

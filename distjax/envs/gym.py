@@ -1,7 +1,9 @@
 """Gymnasium's environments, stepped one after another in this process."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import random
+import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +11,11 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from distjax.config.errors import ConfigError
-from distjax.envs.errors import one_line
-from distjax.envs.spaces import needs_flattening, read_spec
-from distjax.envs.stream import Step, Stream
+from distjax.config.errors import ConfigError, RunError
+from distjax.envs.fingerprint import keeping_fingerprint
+from distjax.envs.observations import FLOAT32_MAX, Encoder, Leaves, NotInSpace
+from distjax.envs.spaces import read_spec
+from distjax.envs.stream import CannotOpen, Step, Stream
 
 
 class GymnasiumStream(Stream):
@@ -22,76 +25,103 @@ class GymnasiumStream(Stream):
         self, name: str, entry: EnvSpec, max_steps: int, seeds: Sequence[int], drawn: bool = False
     ) -> None:
         with ExitStack() as opened:
-            self.envs = []
-            for _ in seeds:
-                self.envs.append(_make(name, entry, drawn))
-                opened.callback(self.envs[-1].close)
+            opened.enter_context(_seeded_globals(seeds[0]))
+            self.envs: list[gymnasium.Env] = []
+            try:
+                opened.enter_context(keeping_fingerprint(entry))
+                for _ in seeds:
+                    self.envs.append(_make(entry, drawn))
+                    opened.callback(self.envs[-1].close)
+            except Exception as error:
+                raise CannotOpen(name, len(self.envs), error) from error
             super().__init__(read_spec(name, self.envs[0]), len(seeds))
             self._opened = opened.pop_all()
-        self._name = name
-        self._space = self.envs[0].observation_space
-        self._flattens = needs_flattening(self._space)
-        self._frames_shape = (self.count, *self.spec.shape)
-        self._dtype = np.dtype(self.spec.dtype)
-        self._max_steps = max_steps
+        self._name, self._max_steps = name, max_steps
+        self._encoder = Encoder(self.envs[0].observation_space, self.spec)
         self._unused_seeds: list[int | None] = [int(seed) for seed in seeds]
-        self._steps_left = [0] * self.count
+        self._observations: list[Leaves] = [[]] * self.count
+        self._steps, self._ended = [0] * self.count, [True] * self.count
         self._actions = [0] * self.count
 
     def _reset(self) -> Step:
-        self._steps_left = [0] * self.count
+        self._ended = [True] * self.count
         return self._recv()
 
     def _send(self, actions: list[int]) -> None:
         self._actions = actions
 
     def _recv(self) -> Step:
-        count, steps_left, first_action = self.count, self._steps_left, self.spec.first_action
-        frame = np.empty(self._frames_shape, self._dtype)
-        reward = np.zeros(count, np.float32)
-        first, terminated = np.zeros(count, bool), np.zeros(count, bool)
-        truncated, life_lost = np.zeros(count, bool), np.zeros(count, bool)
-        for i, env in enumerate(self.envs):
-            if steps_left[i] == 0:
-                frame[i], first[i], steps_left[i] = self._start(i), True, self._max_steps
-                continue
-            observation, reward[i], over, cut, _ = env.step(self._actions[i] + first_action)
-            frame[i] = self._flatten(observation) if self._flattens else observation
-            steps_left[i] -= 1
-            if over:
-                terminated[i], steps_left[i] = True, 0
-            elif cut or steps_left[i] == 0:
-                truncated[i], steps_left[i] = True, 0
-        return Step(frame, reward, first, terminated, truncated, life_lost)
+        count, steps, ended = self.count, self._steps, self._ended
+        observations, split = self._observations, self._encoder.split
+        reward, first = np.zeros(count, np.float32), np.array(ended) & ~self._idle
+        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
+        try:
+            for i, env in enumerate(self.envs):
+                if ended[i]:
+                    if first[i]:
+                        steps[i], ended[i] = 0, False
+                        observations[i] = split(self._start(i))
+                    continue
+                shown, paid, over, cut, _ = env.step(self._actions[i] + self.spec.first_action)
+                steps[i] += 1
+                reward[i] = _finite_number(paid)
+                # No target reads a terminal observation, so the one before may stand in for it.
+                if shown is not None or not over:
+                    observations[i] = split(shown)
+                if over:
+                    terminated[i] = ended[i] = True
+                elif cut or steps[i] == self._max_steps:
+                    truncated[i] = ended[i] = True
+        except NotInSpace as error:
+            raise self._bad_value(error, i) from None
+        try:
+            frame = self._encoder.frames(observations)
+        except NotInSpace as error:
+            raise self._bad_value(error, error.index) from None
+        return Step(frame, reward, first, terminated, truncated, np.zeros(count, bool))
 
     def _start(self, i: int) -> Any:
         seed, self._unused_seeds[i] = self._unused_seeds[i], None
         result = self.envs[i].reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise ConfigError(f"reset() of {self._name} must return (observation, info)")
-        frame = self._flatten(result[0]) if self._flattens else result[0]
-        # Assignment would broadcast a wrong shape without a word.
-        if np.shape(frame) != self.spec.shape:
-            raise ConfigError(
-                f"{self._name} gave an observation of shape {np.shape(frame)}, "
-                f"but its observation_space says {self.spec.shape}"
-            )
-        return frame
+        return result[0]
 
-    def _flatten(self, observation: Any) -> Any:
-        return gymnasium.spaces.flatten(self._space, observation)
+    def _bad_value(self, error: NotInSpace, i: int) -> RunError:
+        when = f"at step {self._steps[i]} of an episode" if self._steps[i] else "at reset (step 0)"
+        return RunError(f"{when}, {self._name} gave {error}")
 
     def _close(self, stepping: bool) -> None:
         self._opened.close()
 
 
-def _make(name: str, entry: EnvSpec, drawn: bool) -> gymnasium.Env:
-    bare = replace(entry, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
+def _finite_number(reward: Any) -> Any:
+    number = reward
+    if not isinstance(reward, float):
+        array = np.asarray(reward)
+        number = array.item() if array.size == 1 and array.dtype.kind in "biuf" else np.nan
+    if not -FLOAT32_MAX <= number <= FLOAT32_MAX:
+        raise NotInSpace(f"the reward {reprlib.repr(reward)}", "the finite numbers of float32")
+    return number
+
+
+@contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    """Many environments draw from `np.random` or `random`. The caller's own states come back."""
+    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+    np.random.seed(seed)
+    random.seed(int(seed))
     try:
-        env = gymnasium.make(bare)
-        if drawn and "rgb_array" in env.metadata.get("render_modes", ()):
-            env.close()
-            return gymnasium.make(bare, render_mode="rgb_array")
-        return env
-    except Exception as error:
-        raise ConfigError(f"cannot make {name}: {one_line(error)}") from error
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+def _make(entry: EnvSpec, drawn: bool) -> gymnasium.Env:
+    bare = replace(entry, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
+    env = gymnasium.make(bare)
+    if drawn and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.close()
+        return gymnasium.make(bare, render_mode="rgb_array")
+    return env

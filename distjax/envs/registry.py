@@ -17,10 +17,7 @@ def find_entry(name: str) -> tuple[str, EnvSpec]:
     """
     module, colon, wanted = name.strip().rpartition(":")
     if colon:
-        try:
-            import_module(module)
-        except ConfigError as error:  # it quotes the user's exception, which may span lines
-            raise ConfigError(" ".join(str(error).split())) from error
+        import_module(module)
     # ale-py registers its games when it is imported; played that way they follow no protocol.
     entries = {key: entry for key, entry in gymnasium.registry.items() if not _is_raw_atari(entry)}
     matches = [

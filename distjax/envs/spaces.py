@@ -1,4 +1,4 @@
-"""Gymnasium's spaces, read as a `Spec`."""
+"""Gymnasium's spaces, read as a `Spec` and kept as JSON."""
 
 import math
 from dataclasses import replace
@@ -25,11 +25,6 @@ def read_spec(name: str, env: gymnasium.Env) -> Spec:
     return replace(spec, reward_range=_reward_range(env))
 
 
-def needs_flattening(space: spaces.Space) -> bool:
-    """Whether observations go through `gymnasium.spaces.flatten` on their way to a frame."""
-    return not isinstance(space, spaces.Box | spaces.Discrete)
-
-
 def _observation_fields(name: str, space: Any) -> dict[str, Any]:
     _check_supported(name, space)
     if isinstance(space, spaces.Discrete):
@@ -40,7 +35,7 @@ def _observation_fields(name: str, space: Any) -> dict[str, Any]:
             "categories": int(space.n),
             "first_category": int(space.start),
         }
-    box = spaces.flatten_space(space) if needs_flattening(space) else space
+    box = space if isinstance(space, spaces.Box) else spaces.flatten_space(space)
     assert isinstance(box, spaces.Box)
     low, high = float(box.low.min()), float(box.high.max())
     fits_a_byte = np.dtype(box.dtype).kind in "biu" and low >= 0 and high <= 255
@@ -91,3 +86,48 @@ def _reward_range(env: gymnasium.Env) -> tuple[float, float] | None:
     except (AttributeError, TypeError, ValueError):
         return None
     return (low, high) if -math.inf < low <= high < math.inf else None
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    """An observation space as a run folder keeps it, so that a policy needs no environment."""
+    if isinstance(space, spaces.Dict):
+        return {"Dict": [[key, space_to_json(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"Tuple": [space_to_json(part) for part in space]}
+    if isinstance(space, spaces.Discrete):
+        return {"Discrete": {"n": int(space.n), "start": int(space.start)}}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"MultiDiscrete": {"nvec": space.nvec.tolist(), "start": space.start.tolist()}}
+    if isinstance(space, spaces.MultiBinary):
+        return {"MultiBinary": {"n": list(space.shape)}}
+    bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
+    return {"Box": bounds | {"shape": list(space.shape), "dtype": str(space.dtype)}}
+
+
+def space_from_json(content: dict[str, Any]) -> spaces.Space:
+    """The inverse of `space_to_json`."""
+    ((kind, fields),) = content.items()
+    if kind == "Dict":
+        return spaces.Dict([(key, space_from_json(part)) for key, part in fields])
+    if kind == "Tuple":
+        return spaces.Tuple(map(space_from_json, fields))
+    if kind == "Box":
+        shape, dtype = tuple(fields["shape"]), np.dtype(fields["dtype"])
+        low, high = (np.full(shape, np.array(fields[end], dtype)) for end in ("low", "high"))
+        return spaces.Box(low, high, shape, dtype)
+    kinds = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+    return {known.__name__: known for known in kinds}[kind](**fields)
+
+
+def widest_space(spec: Spec) -> spaces.Space:
+    """Every observation that the network can take, for a run whose own space is not known."""
+    if spec.kind == "discrete":
+        return spaces.Discrete(spec.categories, start=spec.first_category)
+    low, high = (0, 255) if spec.dtype == "uint8" else (-np.inf, np.inf)
+    return spaces.Box(low, high, spec.observation_shape, np.dtype(spec.dtype))
+
+
+def _bound_to_json(bound: np.ndarray) -> Any:
+    """One value where all are equal. Floats are text, because JSON has no infinity."""
+    values = bound.flat[0] if np.all(bound == bound.flat[0]) else bound
+    return np.asarray(values, str if bound.dtype.kind == "f" else None).tolist()

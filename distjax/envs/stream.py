@@ -6,7 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from distjax.config.errors import UserCodeError
 from distjax.config.spec import Spec
+
+
+class CannotOpen(UserCodeError):
+    """An environment's constructor raised, with `opened` copies of this stream already open."""
+
+    def __init__(self, name: str, opened: int, cause: Exception) -> None:
+        limit = f" {opened + 1} times at once (try --environment.count {opened})"
+        super().__init__(f"cannot make {name}{limit if opened else ''}", cause)
+        self.opened = opened
 
 
 class Step(NamedTuple):
@@ -46,12 +56,16 @@ class Stream(ABC):
             self.recv()
         if self._state == "closed":
             raise RuntimeError("the stream is closed")
+        self._idle = np.zeros(self.count, bool)
         step = self._reset()
         self._state = "ready"
         return step
 
-    def send(self, actions: ArrayLike) -> None:
-        """Hands over one action for each environment. Atari's emulators work until `recv`."""
+    def send(self, actions: ArrayLike, idle: NDArray[np.bool_] | None = None) -> None:
+        """Hands over one action for each environment. Atari's emulators work until `recv`.
+
+        `idle` marks environments whose episodes have ended and that are not to start another.
+        """
         # The emulators check none of this: they hang or read out of bounds.
         if self._state != "ready":
             raise RuntimeError(f"send must follow reset or recv, but the stream is {self._state}")
@@ -63,6 +77,7 @@ class Stream(ABC):
         chosen = array.tolist()
         if min(chosen) < 0 or max(chosen) >= self.spec.num_actions:
             raise ValueError(f"actions must be in 0..{self.spec.num_actions - 1}, not {chosen}")
+        self._idle = np.zeros(self.count, bool) if idle is None else idle.copy()
         self._send(chosen)
         self._state = "stepping"
 

@@ -51,10 +51,18 @@ class Archive:
         """Whether the manifest lists this part."""
         return any(name.startswith(part) for name in self.checksums)
 
+    def without(self, part: str) -> "Archive":
+        """As if the manifest did not list this part."""
+        kept = {name: crc for name, crc in self.checksums.items() if not name.startswith(part)}
+        return Archive(self.path, self.facts, kept)
+
+    def amend(self, facts: dict[str, Any]) -> None:
+        """Replaces the facts in one step."""
+        _write_manifest(self.path, facts, self.checksums)
+
     def drop(self, part: str) -> None:
         """Deletes a part, after taking it out of the manifest."""
-        kept = {name: crc for name, crc in self.checksums.items() if not name.startswith(part)}
-        _write_manifest(self.path, self.facts, kept)
+        self.without(part).amend(self.facts)
         shutil.rmtree(self.path / part, ignore_errors=True)
 
 
@@ -81,7 +89,7 @@ def draft_of(path: Path) -> Path:
     return path.with_name(path.name + UNFINISHED)
 
 
-def seal(path: Path, facts: dict[str, Any]) -> None:
+def seal(path: Path, facts: dict[str, Any]) -> Archive:
     """Turns the draft of `path` into an archive."""
     draft = draft_of(path)
     entries = sorted(draft.rglob("*"))
@@ -91,6 +99,7 @@ def seal(path: Path, facts: dict[str, Any]) -> None:
         sync(entry)
     draft.rename(path)
     sync(path.parent)
+    return Archive(path, facts, checksums)
 
 
 def remove(path: Path) -> None:

@@ -1,147 +1,153 @@
-"""Deciding whether, and from where, a configuration may train in a folder."""
+"""Deciding whether, and from where, a job may train in its folder. Nothing here writes."""
 
-import contextlib
-import dataclasses
-import importlib.metadata
-import platform
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from distjax.config.errors import ConfigError
-from distjax.config.settings import Config
-from distjax.config.spec import Spec
-from distjax.config.values import SETTINGS, flag, from_json, get, replace, to_json
+from distjax.config.folders import CONFIG
+from distjax.config.parts import BUILT_IN, is_own
+from distjax.config.values import SETTINGS, chosen, flag, from_json, get, to_json
 from distjax.training import archive
 from distjax.training.archive import Archive
-from distjax.training.run import CONFIG, FORMAT_VERSION, Run
+from distjax.training.lock import LEASE, LOCK
+from distjax.training.record import Job, versions
+from distjax.training.run import SET_ASIDE, Run
 
-LOCK = ".lock"
+START_OVER = "--restart (restart=True) sets it aside and starts over"
 # Settings that learning does not depend on, and that may therefore change when a run resumes.
 _FREE = re.compile(
     r"frames|seeds|out|name|eval\..*|checkpoint\..*|devices\.(vmap|hosts|rank|coordinator)"
 )
-_PACKAGES = (
-    "distjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "gymnasium",
-    "ale-py", "envpool",
-)  # fmt: skip
+_HOW_IT_IS_SCORED = ("eval.epsilon", "eval.noise")
+# A fingerprint is made from bytecode or from a traced program, which these may change.
+_BEHIND_FINGERPRINTS = {"env": ("python",)} | dict.fromkeys(
+    BUILT_IN, ("distjax", "jax", "flax", "optax")
+)
 
 
-def folder_name(text: str) -> str:
-    """A user's label as one plain component of a path."""
-    return re.sub(r"[^\w.=+-]+", "_", text).lstrip(".") or "_"
+class Occupied(ConfigError):
+    """The folder holds a run that this job cannot go on with."""
 
 
-def seed_configs(config: Config) -> list[Config]:
-    """One configuration for each seed, each with its own folder."""
-    label = folder_name(f"{config.name or config.recipe}-{config.env}")
-    if config.seeds == 1:
-        return [replace(config, {"out": config.out or f"runs/{label}-seed{config.seed}"})]
-    parent = Path(config.out or f"runs/{label}").expanduser()
-    check_holds_only(parent, r"seed-\d+")
-    return [
-        replace(config, {"seed": seed, "seeds": 1, "out": parent / f"seed-{seed}"})
-        for seed in range(config.seed, config.seed + config.seeds)
-    ]
+def another_run(run: Run, differences: list[str]) -> Occupied:
+    """The refusal of a folder whose run has other settings."""
+    return Occupied(
+        f"{run.path} holds another run ({'; '.join(differences)}): repeat its settings to resume "
+        f"it, or choose another --out; {START_OVER}"
+    )
 
 
-def earlier_config(run: Run) -> Config | None:
-    """The settings of the run in a folder, None if it is free, and an error if it is neither."""
-    if (run.path / CONFIG).exists():
-        return run.config
-    check_holds_only(run.path, re.escape(CONFIG + archive.UNFINISHED))
-    return None
-
-
-def check_same_run(config: Config, spec: Spec, run: Run) -> None:
-    """Refuses to resume with a change that would affect learning."""
-    given = from_json(to_json(config))
-    changed = [
-        path
-        for path in SETTINGS
-        if get(given, path) != get(run.config, path) and not _FREE.fullmatch(path)
-    ]
-    if given.frames < run.config.frames:
-        changed.append("frames")
-    differences = [f"{flag(p)} was {get(run.config, p)}, now {get(given, p)}" for p in changed]
-    if given.recipe != run.config.recipe:
-        differences = [f"the recipe was {run.config.recipe}, now {given.recipe}"]
-    elif given.env != run.config.env:
-        differences = [f"--env was {run.config.env}, now {given.env}"]
-    elif spec != run.spec:
-        differences.append(f"the environment was {run.spec}, now {spec}")
+def check_same_settings(job: Job) -> None:
+    """Refuses to resume with a change that would affect learning, or the meaning of a score."""
+    run, given = job.run, from_json(to_json(job.config))
+    earlier, progress = run.config, run.progress()
+    changed = {path for path in SETTINGS if get(given, path) != get(earlier, path)}
+    # A part is known by what it computes, whether it was given by name or as an object.
+    changed -= {p for p in BUILT_IN if p in run.record["fingerprints"] and is_own(get(given, p))}
+    if "frames" in changed and "horizon" not in chosen(earlier):
+        changed.discard("horizon")
+    refused = [path for path in SETTINGS if path in changed and not _FREE.fullmatch(path)]
+    step = earlier.environment.count * earlier.frames_per_step
+    if "frames" in changed and given.frames <= progress.frames - step:
+        refused.append("frames")
+    differences = [f"{flag(p)} was {get(earlier, p)}, now {get(given, p)}" for p in refused]
+    if job.spec != run.spec:
+        differences.append(f"the environment was {run.spec}, now {job.spec}")
     if differences:
-        raise ConfigError(
-            f"{run.path} holds another run ({'; '.join(differences)}): "
-            "repeat its settings to resume it, or choose another --out"
+        raise another_run(run, differences)
+    if has_ended(job):
+        for path in changed.intersection(_HOW_IT_IS_SCORED):
+            raise Occupied(
+                f"{run.path} is finished, and was scored with {flag(path)} {get(earlier, path)}: "
+                f"`distjax eval` scores its weights in other ways; {START_OVER}"
+            )
+
+
+def check_same_code(job: Job) -> list[str]:
+    """Refuses changed parts or a changed environment. Returns a note of what cannot be compared."""
+    record, changed, unknown = job.run.record, [], []
+    names = from_json(to_json(job.config))
+    for path, now in job.fingerprints.items():
+        then = record["fingerprints"].get(path)
+        upgraded = any(
+            _release(record["versions"], package) != _release(versions(), package)
+            for package in _BEHIND_FINGERPRINTS[path]
         )
+        same_name = get(names, path) == get(job.run.config, path)
+        if then is None or (then != now and upgraded and same_name):
+            unknown += [flag(path)] * is_own(get(names, path))
+        elif then != now:
+            changed.append(f"{flag(path)} {get(names, path)}")
+    if changed:
+        raise Occupied(
+            f"{job.run.path} holds another run (the code or arguments of {' and '.join(changed)} "
+            f"have changed): choose another --out; {START_OVER}; if the change does not alter "
+            "the experiment, --allow-code-change (allow_code_change=True) goes on with it"
+        )
+    doubt = (
+        f"{job.run.path} was written by other versions, so its {' and '.join(unknown)} cannot be "
+        f"compared with today's, and is taken to be the same; if it is not, {START_OVER}"
+    )
+    return [doubt] if unknown else []
 
 
-def is_finished(config: Config, run: Run) -> bool:
-    """Whether the folder already holds all that `config` asks for, undamaged."""
-    progress = run.progress()
-    enough = progress.finished and progress.frames >= config.frames
-    return enough and run.checkpoints()[-1].is_whole()
+def _release(known: dict[str, str], package: str) -> list[str]:
+    # Python's bytecode stays the same through the patches of a release.
+    return known.get(package, "").split(".")[: 2 if package == "python" else None]
+
+
+def check_intact(run: Run) -> None:
+    """Refuses a run that has lost its checkpoints, or rows of its logs."""
+    folder = run.path / "checkpoints"
+    is_dangling = folder.is_symlink() and not folder.exists()
+    if is_dangling or (run.record["saved"] and not archive.numbered(folder)):
+        state = f"is a link to {folder.readlink()}, which is missing" if is_dangling else "is gone"
+        raise Occupied(
+            f"{run.path} holds the logs of a run, but {folder} {state}: put it back to go on, or "
+            f"choose another --out; {START_OVER}"
+        )
+    try:
+        run.check_logs()
+    except ConfigError as error:
+        advice = f"put it back to go on, or choose another --out; {START_OVER}"
+        raise Occupied(f"{error}; {advice}") from None
+
+
+def has_ended(job: Job) -> bool:
+    """Whether the newest checkpoint says that all of the job is done."""
+    progress = job.run.progress()
+    return progress.finished and progress.frames >= job.config.frames
+
+
+def is_finished(job: Job) -> bool:
+    """Whether the folder already holds all that the job asks for, undamaged."""
+    return has_ended(job) and job.run.checkpoints()[-1].is_whole()
 
 
 def resumable(run: Run) -> list[Archive]:
     """The whole checkpoints, oldest first. Refuses to start over where there were some."""
     whole = [checkpoint for checkpoint in run.checkpoints() if checkpoint.is_whole()]
     if whole and not whole[-1].has("replay"):
-        raise ConfigError(f"{run.path} cannot go on, because its replay was dropped")
+        raise Occupied(
+            f"{run.path} cannot go on, because its replay was dropped; its weights still load, "
+            f"and {START_OVER}"
+        )
     if not whole and archive.numbered(run.path / "checkpoints"):
-        raise ConfigError(
-            f"every checkpoint in {run.path} is damaged: restore one from a backup, "
-            "or delete its checkpoints folder to start again"
+        raise Occupied(
+            f"every checkpoint in {run.path} is damaged: restore one from a backup, or choose "
+            f"another --out; {START_OVER}"
         )
     return [checkpoint for checkpoint in whole if checkpoint.has("replay")]
 
 
-@contextlib.contextmanager
-def lock(run: Run) -> Iterator[None]:
-    """Holds the folder for this process. The system lets go of it however the process ends."""
-    run.path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = _hold(run, wait=0.5)  # `is_locked` holds it for an instant
-    except filelock.Timeout:
-        raise ConfigError(f"another process is training in {run.path}") from None
-    with held:
-        yield
-
-
-def is_locked(run: Run) -> bool:
-    """Whether a process is training in the folder."""
-    try:
-        with _hold(run, wait=0) if (run.path / LOCK).exists() else contextlib.nullcontext():
-            return False
-    except filelock.Timeout:
-        return True
-
-
-def _hold(run: Run, wait: float) -> contextlib.AbstractContextManager:
-    return filelock.FileLock(run.path / LOCK).acquire(timeout=wait)
-
-
-def write_record(config: Config, spec: Spec, run: Run) -> None:
-    """Writes `config.json`."""
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    about = {"spec": dataclasses.asdict(spec), "versions": versions}
-    record = {"format_version": FORMAT_VERSION} | to_json(config) | about
-    archive.write_json(run.path / CONFIG, record)
-
-
-def check_holds_only(folder: Path, allowed: str) -> None:
-    """Refuses an `--out` with anything in it whose name does not match `allowed`."""
+def check_is_empty(folder: Path, *allowed: str) -> None:
+    """Refuses an `--out` with anything in it but these names and what a launch leaves."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise ConfigError(f"--out {folder}: {nearest} is a file")
+    harmless = (LOCK, LEASE, SET_ASIDE, CONFIG + archive.UNFINISHED, ".DS_Store", *allowed)
     for entry in sorted(folder.glob("*")):
-        if entry.name not in (LOCK, ".DS_Store") and not re.fullmatch(allowed, entry.name):
+        if entry.name not in harmless:
             raise ConfigError(
                 f"--out {folder} holds something else ({entry.name}): choose a new or empty folder"
             )

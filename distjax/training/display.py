@@ -3,6 +3,7 @@
 import datetime
 import math
 import time
+import warnings
 from typing import Self
 
 from rich.console import Console
@@ -19,15 +20,22 @@ def count(number: float) -> str:
     return f"{number:.0f}"
 
 
+def score(value: float) -> str:
+    """One decimal, or three significant digits of a small score."""
+    return f"{value:.1f}" if abs(value) >= 10 or value == round(value, 1) else f"{value:.3g}"
+
+
 def gigabytes(size: float) -> str:
     """A size for people."""
     return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{math.ceil(size / 1e6)} MB"
 
 
 class Display:
-    """One bar for each label."""
+    """One bar for each label. Of several hosts, only the lead shows anything."""
 
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool = False, is_lead: bool = True) -> None:
+        self._warns, self._warned = quiet and is_lead, set[str]()
+        quiet = quiet or not is_lead
         self._console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
@@ -53,14 +61,21 @@ class Display:
         """Prints a line that stays."""
         self._console.print(line, soft_wrap=True)
 
+    def warn(self, line: str) -> None:
+        """Says once what bears on the results: as a Python warning, if the display is quiet."""
+        if line not in self._warned:
+            self._warned.add(line)
+            self.say(line)
+            if self._warns:
+                warnings.warn(line, stacklevel=2)
+
     def progress(
-        self, label: str, frames: int, total: int, rate: float, score: float | None, warming: bool
+        self, label: str, frames: int, total: int, rate: float, recent: float | None, phase: str
     ) -> None:
-        """Shows how far a run is, its recent score, its frames/s and the time left."""
+        """Shows how far a run is, its recent score, its frames/s, and `phase` or the time left."""
         left = datetime.timedelta(seconds=round(max(total - frames, 0) / rate))
-        # The rate before the first update would promise hours where there are days.
-        outlook = "warming up" if warming else f"{left} left"
-        shown_score = "-" if score is None else f"{score:.1f}"
+        outlook = phase if phase and frames < total else f"{left} left"
+        shown_score = "-" if recent is None else score(recent)
         status = (
             f"{count(frames)}/{count(total)} frames  score {shown_score}  "
             f"{rate:,.0f} frames/s  {outlook}"

@@ -1,6 +1,7 @@
 """The loop's step, compiled for a placement, and the state that it donates from call to call."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,9 +31,8 @@ class Engine:
         self.step = step = LoopStep(make_agent(config, spec), placement.replay(config, spec))
         with blame_own_parts(config):
             self.shapes: LoopState = jax.eval_shape(step.init, np.uint32(0))
-            _, _, tally = jax.eval_shape(
-                step.update, self.shapes.train, self.shapes.replay, self.shapes.keys.learn
-            )
+            train, memory, keys = self.shapes
+            self._tally_shapes = tally = jax.eval_shape(step.update, train, memory, keys.learn)[2]
         whole, replay = placement.whole, placement.replay_layout
         priorities = getattr(replay, "priorities", replay)
 
@@ -49,6 +49,32 @@ class Engine:
         )
         self._sync = self._compile(step.agent.sync_target, whole, donate=True)
         self._mean_sigmas = self._compile(_mean_sigmas, whole)
+
+    def compile_ahead(self) -> dict[str, Any]:
+        """The programs of acting and of the most updates that a step makes due."""
+        config, placement = self.config, self.placement
+
+        def placed(layout: Any, shapes: Any) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(
+                    (*placement.runs, *x.shape), x.dtype, sharding=layout
+                ),
+                shapes,
+            )
+
+        train, keys, tally = placed(
+            placement.whole, (self.shapes.train, self.shapes.keys, self._tally_shapes)
+        )
+        replay = jax.tree.map(placed, placement.replay_layout, self.shapes.replay)
+        arrival = placed(placement.upload_layout, _arrival_shapes(config, self.spec))
+        count = math.ceil(config.environment.count / config.replay.steps_per_update)
+        learner, rest = (train, replay.priorities, tally), replay._replace(priorities=None)
+        with blame_own_parts(config):
+            lowered = {
+                "act": self._act.lower(replay, train.params, keys.act, arrival),
+                "learn": self._learn(count).lower(learner, rest, keys.learn),
+            }
+        return {name: program.compile() for name, program in lowered.items()}
 
     def start(self, seeds: Sequence[int]) -> None:
         """Allocates the state of a fresh run for each seed."""
@@ -113,6 +139,12 @@ class Engine:
             donate_argnums=0 if donate else (),
             compiler_options=compiler_options(self.placement.devices[0].platform),
         )
+
+
+def _arrival_shapes(config: Config, spec: Spec) -> Any:
+    envs = config.environment.count
+    others = (jax.ShapeDtypeStruct((envs,), kind) for kind in (np.int32, np.float32, bool, bool))
+    return Arrival._make([jax.ShapeDtypeStruct((envs, *spec.shape), spec.dtype), *others])
 
 
 def _mean_sigmas(params: Params) -> dict[str, jax.Array]:

@@ -1,6 +1,7 @@
 """The processes that share a run. With one, each of these does nothing."""
 
 import json
+import os
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ def connect(settings: Devices) -> None:
     # The loop handles SIGTERM itself, and JAX would otherwise take the signal over.
     jax.config.update("jax_enable_preemption_service", False)
     if settings.coordinator == "auto":
-        jax.distributed.initialize()
+        jax.distributed.initialize(local_device_ids=_own_devices(settings))
     else:
         # JAX listens on every interface, which hosts on one machine have no need of.
         loopback = str(settings.coordinator).startswith(("127.", "localhost:", "[::1]"))
@@ -31,6 +32,18 @@ def connect(settings: Devices) -> None:
         )
     if jax.process_count() != settings.hosts:
         raise ConfigError(f"--devices.hosts is {settings.hosts}, but {jax.process_count()} joined")
+
+
+def _own_devices(settings: Devices) -> list[int] | None:
+    """This task's share of its node's GPUs. Left to itself, JAX gives each task only one."""
+    rank = os.environ.get("SLURM_LOCALID", os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK"))
+    if rank is None or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    each = settings.count // settings.hosts
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    sees_only_its_own = visible is not None and len(visible.split(",")) <= each
+    first = 0 if sees_only_its_own else int(rank) * each
+    return list(range(first, first + each))
 
 
 def is_lead() -> bool:

@@ -1,179 +1,165 @@
-"""`distjax.train`: checks, claims the folders, spreads the seeds over devices, and runs."""
+"""`distjax.train`: checks the runs against their folders, locks those, and trains."""
 
 import contextlib
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
-from distjax.config.errors import ConfigError, RunError
+from distjax.agents.fingerprint import part_fingerprints
+from distjax.config.errors import RunError
 from distjax.config.games import find_game
 from distjax.config.settings import Config
-from distjax.config.values import replace
-from distjax.training import claim, hosts
+from distjax.config.values import chosen, replace
+from distjax.envs import usable_cores
+from distjax.training import claim, hosts, set_aside
 from distjax.training.archive import Archive, numbered
+from distjax.training.cache import use_compilation_cache
+from distjax.training.cautions import cautions
 from distjax.training.display import Display, gigabytes
-from distjax.training.engine import Engine
 from distjax.training.guards import Guard
+from distjax.training.lock import lock
 from distjax.training.loop import Diverged, Loop
-from distjax.training.memory import Budget, check_memory
-from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
-from distjax.training.plan import Job, plan
+from distjax.training.memory import plain_when_out_of_memory
+from distjax.training.packs import Dealer, Pack
+from distjax.training.plan import plan, seed_configs
+from distjax.training.record import Job, amend_record, record_code
 from distjax.training.run import Run
-from distjax.training.runtime import keep_freed_memory, use_compilation_cache
-
-Start = tuple[Job, Archive | None]
+from distjax.training.runtime import keep_freed_memory
 
 
-class Pack(NamedTuple):
-    """Runs that step as one, from these checkpoints."""
-
-    starts: Sequence[Start]
-    engine: Engine
-
-
-def train(config: Config, *, quiet: bool = False) -> Any:
+def train(
+    config: Config, *, quiet: bool = False, restart: bool = False, allow_code_change: bool = False
+) -> Any:
     """Trains, or resumes, or leaves a finished run as it is.
 
+    Args:
+        quiet: Print nothing. What bears on the results then comes as Python warnings.
+        restart: Move the folder's run to `set-aside/N` inside it, and start over.
+        allow_code_change: Take the user's changed parts or environment for the same experiment.
+
     Returns the `Run`, or a list of them if `config.seeds` is more than 1. Raises `ConfigError`
-    before any long work, `Interrupted` once a signal has saved the run, and otherwise `RunError`.
+    before any long work, `Interrupted` once a signal has saved the run, an environment's own error
+    once the run is saved, and otherwise `RunError`.
     """
     keep_freed_memory()
     hosts.connect(config.devices)
     if config.devices.coordinator == "auto":
         config = replace(config, {"devices.rank": jax.process_index()})
-    with Guard(config.checkpoint.stall_seconds) as guard:
-        jobs, unfinished = plan(config), []
-        display = Display(quiet or not hosts.is_lead())
-        for job in jobs:
-            if claim.is_finished(job.config, job.run):
-                display.say(f"{job.run.path} is finished; a larger --frames extends it")
-            else:
-                unfinished.append(job)
-        _train_past_divergence(unfinished, guard, display)
-    return jobs[0].run if config.seeds == 1 else [job.run for job in jobs]
+    watched = "checkpoint.stall_seconds" in chosen(config)
+    with Guard(config.checkpoint.stall_seconds if watched else None) as guard:
+        use_compilation_cache()
+        launch = _Launch(guard, Display(quiet, hosts.is_lead()), restart, allow_code_change)
+        jobs = [launch.plan(member) for member in seed_configs(config)]
+        with plain_when_out_of_memory():
+            launch.train_past_divergence([job for job in jobs if launch.has_work(job)])
+    runs = [Run(job.run) for job in jobs]
+    return runs[0] if config.seeds == 1 else runs
 
 
-def place(config: Config, seeds: int = 1, device: Any = None) -> OneDevice:
-    """The placement of `seeds` runs of `config`."""
-    if config.devices.count == 1:
-        device = device or jax.local_devices()[0]
-        return OneDevice(device) if seeds == 1 else ManySeeds(device, seeds)
-    each = config.devices.count // config.devices.hosts
-    if each > jax.local_device_count():
-        raise ConfigError(
-            f"--devices.count asks for {each} devices here, and JAX sees {jax.local_device_count()}"
-        )
-    by_host = (jax.local_devices(host)[:each] for host in range(config.devices.hosts))
-    return ManyDevices([device for devices in by_host for device in devices])
+class _Launch:
+    def __init__(self, guard: Guard, display: Display, restart: bool, any_code: bool) -> None:
+        self.guard, self.display, self.restart, self.any_code = guard, display, restart, any_code
 
+    def plan(self, config: Config) -> Job:
+        job = plan(config, self.restart)
+        job = job._replace(fingerprints=job.fingerprints | part_fingerprints(job.config, job.spec))
+        self.guard.beat()
+        if job.run.exists() and not (self.restart or self.any_code):
+            job = job._replace(notes=(*job.notes, *claim.check_same_code(job)))
+        return job
 
-def wants_vmap(config: Config) -> bool:
-    """Whether seeds step as one. On a CPU, vmapped convolutions are slower than taking turns."""
-    if config.devices.vmap is None:
-        return jax.default_backend() != "cpu" and config.devices.count == 1
-    return config.devices.vmap
+    def has_work(self, job: Job) -> bool:
+        """Says what the user must know of the job. A finished one has only its record renewed."""
+        for note in job.notes:
+            self.display.warn(note)
+        if self.restart or not claim.is_finished(job):
+            return True
+        self.display.say(f"{job.run.path} is finished; a larger --frames extends it")
+        was_longer = job.run.config.frames > job.config.frames
+        if hosts.is_lead() and (self.any_code or was_longer):
+            with lock(job.run.path):
+                amend_record(job.run, frames=job.config.frames, horizon=job.config.horizon)
+                if self.any_code:
+                    record_code(job)
+        return False
 
-
-def _train_past_divergence(jobs: list[Job], guard: Guard, display: Display) -> None:
-    """Seeds are independent: when one diverges, the others go on from their checkpoints."""
-    failures = []
-    while jobs:
-        try:
-            _train(jobs, guard, display)
-            break
-        except Diverged as error:
-            failures.append(str(error))
-            healthy = (job for job in jobs if job.run not in error.runs)
-            jobs = [job for job in healthy if not claim.is_finished(job.config, job.run)]
-        guard.paused = False
-    if failures:
-        raise RunError("; ".join(failures))
-
-
-def _train(jobs: list[Job], guard: Guard, display: Display) -> None:
-    use_compilation_cache()
-    config, spec = jobs[0].config, jobs[0].spec
-    vmap = wants_vmap(config)
-    devices = jax.local_devices()[: len(jobs)] if vmap else [None]
-    engine = Engine(config, spec, place(config))
-    budget = check_memory(engine, -(-len(jobs) // len(devices)) if vmap else 1)
-    hosts.barrier()
-
-    def pack(starts: Sequence[Start], device: Any) -> Pack:
-        first = starts[0][0].config
-        if len(starts) == 1 and not vmap and first.horizon == config.horizon:
-            return Pack(starts, engine)
-        return Pack(starts, Engine(first, spec, place(first, len(starts), device)))
-
-    with contextlib.ExitStack() as held:
-        for job in jobs if hosts.is_lead() else ():
-            held.enter_context(claim.lock(job.run))
-            # Another process may have come and gone since the plan was made.
-            if claim.earlier_config(now := Run(job.run)) is not None:
-                claim.check_same_run(job.config, job.spec, now)
-        queues = [
-            [pack(starts, device) for starts in _in_step(jobs[i :: len(devices)], vmap, guard)]
-            for i, device in enumerate(devices)
-        ]
-        _announce(jobs[0], engine, budget, display)
-        guard.catch_signals()
-        guard.rest()
-        held.enter_context(display)
-        _run_side_by_side(queues, guard, display)
-
-
-def _in_step(jobs: list[Job], vmap: bool, guard: Guard) -> list[list[Start]]:
-    """Groups runs that can start from the same moment; without `vmap`, each is alone."""
-    options = []
-    for job in jobs:
-        options.append({whole.facts["clock"]: whole for whole in claim.resumable(job.run)})
-        guard.beat()
-    # A kill between two seeds' saves leaves one a checkpoint ahead: all go on from the one before.
-    shared = set.intersection(*map(set, options)) if vmap else set()
-    groups: dict[Any, list[Start]] = {}
-    for job, checkpoints in zip(jobs, options, strict=True):
-        clock = max(shared or checkpoints, default=0)
-        key = (clock, job.config.horizon) if vmap else job.config.seed
-        groups.setdefault(key, []).append((job, checkpoints.get(clock)))
-    return list(groups.values())
-
-
-def _run_side_by_side(queues: list[list[Pack]], guard: Guard, display: Display) -> None:
-    """One thread for each device. When one fails, the others save and stop."""
-
-    def run(queue: list[Pack]) -> None:
-        for starts, engine in queue:
-            for job, checkpoint in starts:
-                display.say(_starting_from(job, checkpoint))
-            jobs, checkpoints = zip(*starts, strict=True)
+    def train_past_divergence(self, jobs: list[Job]) -> None:
+        """Seeds are independent: when one diverges, the others go on from their checkpoints."""
+        failures = []
+        while jobs:
             try:
-                Loop(jobs, engine, guard, display).run(checkpoints)
-            finally:
-                engine.release()
+                self._train(jobs)
+                break
+            except Diverged as error:
+                failures.append(str(error))
+                diverged = {run.path for run in error.runs}
+                jobs = [j for j in jobs if j.run.path not in diverged and not claim.is_finished(j)]
+            self.guard.paused = self.restart = False
+        if failures:
+            raise RunError("; ".join(failures))
 
-    if len(queues) == 1:
-        return run(queues[0])
-    with ThreadPoolExecutor(len(queues)) as pool:
-        for future in as_completed([pool.submit(run, queue) for queue in queues]):
-            if future.exception():
-                guard.paused = True
-                future.result()
+    def _train(self, jobs: list[Job]) -> None:
+        dealer = Dealer(jobs)
+        hosts.barrier()
+        with contextlib.ExitStack() as held:
+            for job in jobs if hosts.is_lead() else ():
+                held.enter_context(lock(job.run.path))
+            for job in jobs if hosts.is_lead() else ():
+                self._take_over(job._replace(run=Run(job.run)))
+            hosts.barrier()
+            queues = dealer.queues(jobs, self.guard.beat)
+            self._announce(jobs, dealer, queues)
+            self.guard.catch_signals()
+            self.guard.rest()
+            held.enter_context(self.display)
+            self._run_side_by_side(queues)
 
+    def _take_over(self, job: Job) -> None:
+        if self.restart:
+            if folder := set_aside.whole_run(job.run):
+                self.display.say(f"the earlier run is now in {folder}")
+        elif job.run.exists():  # another process may have come and gone since the plan was made
+            claim.check_same_settings(job)
+            if not self.any_code:
+                claim.check_same_code(job)
 
-def _announce(job: Job, engine: Engine, budget: Budget, display: Display) -> None:
-    config, device = job.config, engine.placement.devices[0]
-    protocol = config.environment.protocol if find_game(config.env) else "the environment's own"
-    if job.note:
-        display.say(job.note)
-    display.say(
-        f"{config.name} on {config.env}: device {config.devices.count} × {device.device_kind}, "
-        f"back end {config.environment.backend}, protocol {protocol}, memory "
-        f"{gigabytes(budget.replay)} for the replay of {gigabytes(budget.free)} free"
-    )
-    if config.frames <= engine.step.agent.schedule.warmup * config.frames_per_step:
-        display.say("--frames ends within --replay.warmup, so there will be no update")
+    def _run_side_by_side(self, queues: list[list[Pack]]) -> None:
+        """One thread for each device. When one fails, the others save and stop."""
+
+        def run(queue: list[Pack]) -> None:
+            for starts, engine in queue:
+                for job, checkpoint in starts:
+                    self.display.say(_starting_from(job, checkpoint))
+                jobs, checkpoints = zip(*starts, strict=True)
+                try:
+                    Loop(jobs, engine, self.guard, self.display).run(checkpoints)
+                finally:
+                    engine.release()
+
+        if len(queues) == 1:
+            return run(queues[0])
+        with ThreadPoolExecutor(len(queues)) as pool:
+            for future in as_completed([pool.submit(run, queue) for queue in queues]):
+                if future.exception():
+                    self.guard.paused = True
+                    future.result()
+
+    def _announce(self, jobs: list[Job], dealer: Dealer, queues: list[list[Pack]]) -> None:
+        config, device = jobs[0].config, queues[0][0].engine.placement.devices[0]
+        protocol = config.environment.protocol if find_game(config.env) else "the environment's own"
+        at_once = min(len(jobs), dealer.at_once * len(queues))
+        self.display.say(
+            f"{config.name} on {config.env}: device {config.devices.count} × {device.device_kind}, "
+            f"back end {config.environment.backend}, protocol {protocol}, memory "
+            f"{gigabytes(dealer.budget.replay)} for the replay of {gigabytes(dealer.budget.free)} "
+            f"free, CPU cores {usable_cores()}"
+            + f", {at_once} of {len(jobs)} seeds at a time"
+            * (at_once < len(jobs))
+        )
+        for job in jobs:
+            for caution in cautions(job.config):
+                self.display.warn(caution)
 
 
 def _starting_from(job: Job, checkpoint: Archive | None) -> str:

@@ -9,17 +9,20 @@ import jax
 import numpy as np
 
 from distjax.config.errors import RunError
+from distjax.config.games import find_game
+from distjax.envs import CannotOpen
 from distjax.training import hosts
 from distjax.training.archive import Archive
-from distjax.training.display import Display, count
+from distjax.training.display import Display
 from distjax.training.engine import Engine
 from distjax.training.episodes import Scoreboard
-from distjax.training.evaluation import Evaluator
+from distjax.training.examiner import Abandoned, Examiner
 from distjax.training.guards import Guard, Interrupted
 from distjax.training.pipeline import Pipeline, open_training_stream
-from distjax.training.plan import Job
-from distjax.training.recorder import Recorder
+from distjax.training.record import Job
+from distjax.training.recorder import CannotSave, Recorder
 from distjax.training.run import Run
+from distjax.training.shield import Shield
 
 LOG_SECONDS = 3.0
 SHORTEST_CHECKPOINT_SECONDS = 30.0
@@ -35,70 +38,84 @@ class Diverged(RunError):
         self.runs = runs
 
 
-class _Abandoned(Exception):
-    """A signal came during an evaluation."""
-
-
 class Loop:
-    """Steps the pipeline, and does what falls due by the frame count or by the wall clock."""
+    """Steps the pipeline, and evaluates, logs and saves between vector steps."""
 
     def __init__(self, jobs: Sequence[Job], engine: Engine, guard: Guard, display: Display) -> None:
         self.engine, self.guard, self.display, self.config = engine, guard, display, jobs[0].config
+        self.seeds = [job.config.seed for job in jobs]
         self.recorders = [Recorder(job, engine, i, guard.beat) for i, job in enumerate(jobs)]
-        self.evaluator = Evaluator(engine.step.agent.model, self.config)
+        self.examiner = Examiner(self.recorders, engine, guard, display)
+        self._environments = contextlib.ExitStack()
 
     def run(self, checkpoints: Sequence[Archive | None]) -> None:
         """Trains from these checkpoints, all of one moment, to the end or to a signal."""
-        seeds = [recorder.job.config.seed for recorder in self.recorders]
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.guard.rest)
             self.guard.beat()
-            self.engine.start(seeds)
+            self.engine.start(self.seeds)
             for recorder, checkpoint in zip(self.recorders, checkpoints, strict=True):
                 cleanup.callback(recorder.close)
-                recorder.open(checkpoint)
-            start = self.recorders[0].progress
-            stream = cleanup.enter_context(open_training_stream(self.config, seeds, start.clock))
-            self.pipeline = Pipeline(self.engine, stream, start.clock)
+                if folder := recorder.open(checkpoint):
+                    self.display.say(f"what had been written since is now in {folder}")
+            cleanup.enter_context(self._environments)
+            cleanup.callback(self.examiner.close)
+            self._open_environments(self.recorders[0].progress.clock)
             self._logged = self._saved = time.monotonic()
             self._save_seconds = 0.0
+            cleanup.enter_context(self.guard.before_giving_up(self._save_if_stuck_outside))
             try:
                 self._train()
-            except _Abandoned:
+            except Abandoned:
                 self._save_and_stop(self.guard.stop)
+            except (Interrupted, Diverged, CannotSave):
+                raise
+            except (Exception, SystemExit) as error:
+                self._save_after(error)
+                raise
+
+    def _open_environments(self, clock: int) -> None:
+        stream = open_training_stream(self.config, self.seeds, clock)
+        self.shield = Shield(self._environments.enter_context(stream))
+        self.pipeline = Pipeline(self.engine, self.shield, clock)  # type: ignore[arg-type]
+        self.scoreboard = Scoreboard(stream.count)
 
     def _train(self) -> None:
-        pipeline, config = self.pipeline, self.config
-        scoreboard = Scoreboard(pipeline.stream.count)
-        envs_per_run = pipeline.stream.count // len(self.recorders)
-        next_event = 0
-        while pipeline.frames < config.frames:
-            if pipeline.frames >= next_event:
+        envs_per_run, next_event = self.shield.count // len(self.recorders), 0
+        while self.pipeline.frames < self.config.frames:
+            if self.pipeline.frames >= next_event:
                 next_event = self._snapshot_and_evaluate(final=False)
-            for env, score, length in scoreboard.add(pipeline.advance()):
-                row = {"frames": pipeline.frames, "score": score, "length": length}
+            for env, score, length in self.scoreboard.add(self.pipeline.advance()):
+                row = {"frames": self.pipeline.frames, "score": score, "length": length}
                 self.recorders[env // envs_per_run].episodes.append(row)
-            self._mind_the_clock()
+            self._log_save_or_stop()
         self._snapshot_and_evaluate(final=True)
-        self._checkpoint()
 
-    def _mind_the_clock(self) -> None:
+    def _log_save_or_stop(self) -> None:
         self.guard.beat()
+        self.examiner.collect(wait=False)
         now = time.monotonic()
         period = self.config.checkpoint.seconds or max(
             SHORTEST_CHECKPOINT_SECONDS, self._save_seconds / SAVING_SHARE
         )
-        votes = self.guard.stop, now - self._saved >= period, now - self._logged >= LOG_SECONDS
+        # A run that resumed from a save in mid-evaluation would not have the weights to repeat it.
+        save_is_due = now - self._saved >= period and not self.examiner.is_playing
+        log_is_due = now - self._logged >= LOG_SECONDS
+        votes = self.shield.failure is not None, self.guard.stop, save_is_due, log_is_due
         if self.config.devices.hosts > 1:
-            if self.pipeline.clock % STEPS_BETWEEN_HOST_VOTES:
+            is_last = self.pipeline.frames >= self.config.frames
+            if self.pipeline.clock % STEPS_BETWEEN_HOST_VOTES and not is_last:
                 return
             self.engine.wait()
             votes = tuple(map(max, *hosts.gather(votes)))
-        stop, save, log = votes
+        failed, stop, save, log = votes
+        if failed:
+            self.examiner.collect(wait=True)
+            self._checkpoint()
+            raise self.shield.failure or RunError("an environment failed on another host")
         if stop:
             self._save_and_stop(stop)
         elif save:
-            self._log()
             self._checkpoint()
         elif log:
             self._log()
@@ -112,9 +129,12 @@ class Loop:
         rows = self.engine.take_metrics()
         elapsed = self._tick()
         failed, new_steps = [], new_frames // self.config.frames_per_step
+        # The rate before the first update would promise hours where there are days.
+        steady = pipeline.schedule.updates(pipeline.steps - new_steps) > 0
+        phase = "" if steady else "learning" if pipeline.updates else "warming up"
         for recorder, metrics in zip(self.recorders, rows, strict=True):
             progress, rate = recorder.progress, new_frames / elapsed
-            progress.clock, progress.frames = pipeline.clock, frames
+            progress.clock, progress.frames, progress.finished = pipeline.clock, frames, False
             if metrics.pop("dropped"):
                 failed.append(recorder)
             row = {
@@ -124,9 +144,9 @@ class Loop:
                 "frames_per_second": round(rate, 1),
             }
             recorder.log(row | {name: x for name, x in metrics.items() if name not in row})
-            label, score = _label(recorder), recorder.recent_score
-            warming = not pipeline.schedule.updates(pipeline.steps - new_steps)
-            self.display.progress(label, frames, self.config.frames, rate, score, warming)
+        for recorder in self.recorders:
+            label, score = recorder.label, recorder.recent_score
+            self.display.progress(label, frames, self.config.frames, rate, score, phase)
         if failed:
             self._stop_diverged(failed)
 
@@ -140,40 +160,40 @@ class Loop:
     def _snapshot_and_evaluate(self, final: bool) -> int:
         """Does what is due at this frame count, and returns the next count at which any is."""
         self._log()
+        self.examiner.collect(wait=True)
         frames, snapshots = self.pipeline.frames, self.config.checkpoint.snapshots
-        period = self.config.eval.period or self.config.frames
         for recorder in self.recorders:
             if any(recorder.progress.snapshot < at <= frames for at in snapshots):
                 recorder.snapshot()
-        due = [
-            r for r in self.recorders if final or r.progress.evaluated < frames - frames % period
-        ]
-        # All are played before any is logged, so that an interrupt leaves the runs in step.
-        weights = [self.engine.weights(recorder.member) for recorder in due]
-        episodes = self.config.eval.final_episodes if final else self.config.eval.episodes
-        device, results = self.engine.placement.devices[0], []
-        with contextlib.suppress(_Abandoned):
-            for recorder, params in zip(due, weights, strict=True):
-                params, seed = jax.device_put(params, device), recorder.job.config.seed
-                results.append(self.evaluator(params, episodes, seed, frames, self._check_signal))
-        if any(hosts.gather(len(results) < len(due))):
-            raise _Abandoned
-        for recorder, params, result in zip(due, weights, results, strict=True):
-            recorder.log_evaluation(result, params, final)
-            self.display.say(
-                f"{_label(recorder)}  {'final ' * final}evaluation at {count(frames)} frames: "
-                f"mean {result.mean:.1f} over {episodes} episodes "
-                f"({result.capped} met the cap, {result.seconds:.0f} s)"
-            )
-        self._tick()
+        if due := self.examiner.due(frames, final):
+            self._save_and_evaluate(due, final)
+        period = self.config.eval.period or self.config.frames
         return min([frames - frames % period + period, *(at for at in snapshots if at > frames)])
 
-    def _check_signal(self) -> None:
-        self.guard.beat()
-        if self.guard.stop:
-            raise _Abandoned
+    def _save_and_evaluate(self, due: list[Recorder], final: bool) -> None:
+        # Only Atari's replay can take long to save, and there no code of the user's is new here.
+        is_cheap = self._save_seconds <= SAVING_SHARE * (time.monotonic() - self._saved)
+        saves = final or find_game(self.config.env) is None or all(hosts.gather(is_cheap))
+        if saves:
+            self._checkpoint()
+        if final:
+            self._environments.close()
+        try:
+            self.examiner.evaluate(due, final)
+        except CannotOpen:
+            if final:
+                raise
+            # A simulator that opens only once: training's games are cut, as on resuming.
+            self._environments.close()
+            self.examiner.evaluate(due, final)
+            self._open_environments(self.pipeline.clock)
+        self._tick()
+        if saves and not self.examiner.is_playing:
+            for recorder in self.recorders:
+                recorder.checkpoint()
 
     def _checkpoint(self) -> None:
+        self._log()
         started = time.monotonic()
         for recorder in self.recorders:
             recorder.checkpoint()
@@ -181,12 +201,23 @@ class Loop:
         self._save_seconds = self._saved - started
 
     def _save_and_stop(self, signal_number: int) -> None:
-        self._log()
         self._checkpoint()
         raise Interrupted(
             f"stopped and saved at {self.pipeline.frames:,} frames; the same command resumes",
             signal_number or signal.SIGTERM,
         )
+
+    def _save_after(self, error: BaseException) -> None:
+        """Saves if the state is still whole, and adds to the error what is on the disk."""
+        if self.config.devices.hosts == 1:  # the others cannot be told to join a save
+            with contextlib.suppress(Exception):
+                self._checkpoint()
+        if frames := self.recorders[0].job.run.progress().frames:
+            error.add_note(f"the run is saved at {frames:,} frames, and the same command resumes")
+
+    def _save_if_stuck_outside(self) -> None:
+        if self.config.devices.hosts == 1 and self.shield.hold_for_good():
+            self._checkpoint()
 
     def _stop_diverged(self, failed: list[Recorder]) -> None:
         for recorder in self.recorders:
@@ -201,8 +232,3 @@ class Loop:
             + (f"the last good weights are in {kept}" if kept else "no good weights were saved"),
             runs,
         )
-
-
-def _label(recorder: Recorder) -> str:
-    config = recorder.job.config
-    return f"{config.name} {config.env} seed {config.seed}"

@@ -1,51 +1,91 @@
 """Whether a run fits its device, before anything is allocated."""
 
+import contextlib
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import psutil
 
-from distjax.config.errors import ConfigError
+from distjax.config.errors import ConfigError, RunError
+from distjax.config.settings import Config
+from distjax.training.checkpoint import SLAB_BYTES
 from distjax.training.display import gigabytes
 from distjax.training.engine import Engine
 
-# For the emulators, the compiled step's temporaries and a checkpoint's slabs.
-WORKING_BYTES = 1 << 30
-
 
 class Budget(NamedTuple):
-    """Bytes, on one device or on the host that holds the CPU devices."""
+    """Bytes, on one device or on the host that holds the CPU devices.
+
+    Attributes:
+        learner: Weights and optimiser, and the copies that a checkpoint takes.
+        temporaries: What the compiler says that the larger of acting and learning needs.
+    """
 
     replay: float
     learner: float
+    temporaries: float
     free: float
 
+    @property
+    def needed(self) -> float:
+        return self.replay + self.learner + self.temporaries
 
-def check_memory(engine: Engine, runs: int) -> Budget:
-    """Refuses `runs` replays that would not fit, with a capacity that would."""
-    devices, config = engine.placement.devices, engine.config
+    @property
+    def fits(self) -> bool:
+        return self.needed <= self.free
+
+
+def memory_budget(engine: Engine, engines: int = 1) -> Budget:
+    """Of this engine, when that many like it run side by side, each on a device of its own."""
+    devices, runs = engine.placement.devices, math.prod(engine.placement.runs)
     on_host = devices[0].platform == "cpu"
-    share = runs * (len(devices) if on_host else 1)
-    budget = Budget(
-        tree_bytes(engine.shapes.replay) * share / config.devices.count,
-        # The gradients, and the copies that a checkpoint takes.
-        2 * tree_bytes(engine.shapes.train) * share,
-        _free_on_host() if on_host else _free_on(devices[0]),
-    )
-    room = budget.free - budget.learner - WORKING_BYTES
-    if budget.replay <= room:
-        return budget
-    fits = int(0.95 * config.replay.capacity * room / budget.replay)
-    advice = "nor would the network alone"
-    if fits >= 1000:
-        advice = f"--replay.capacity {round(fits // 1000 * 1000)} would"
+    sharing = engines * len(devices) if on_host else 1
+    replay = tree_bytes(engine.shapes.replay) / engine.config.devices.count
+    learner = 2 * runs * tree_bytes(engine.shapes.train) + 2 * min(SLAB_BYTES, replay)
+    programs = engine.compile_ahead().values()
+    temporaries = max(program.memory_analysis().temp_size_in_bytes for program in programs)
+    free = _free_on_host() if on_host else _free_on(devices[0])
+    return Budget(sharing * runs * replay, sharing * learner, sharing * temporaries, free)
+
+
+def check_memory(budget: Budget, config: Config) -> None:
+    """Refuses a run that would not fit, and names the setting that is to blame."""
+    if budget.fits:
+        return
+    free = f"will not fit in the {gigabytes(budget.free)} of memory that is free"
+    room = budget.free - budget.learner - budget.temporaries
+    capacity = int(0.95 * config.replay.capacity * room / budget.replay) // 1000 * 1000
+    if capacity > 0:
+        raise ConfigError(
+            f"a replay of {config.replay.capacity:,} transitions takes {gigabytes(budget.replay)} "
+            f"and, with {gigabytes(budget.needed - budget.replay)} for learning, {free}; "
+            f"--replay.capacity {capacity} would"
+        )
     raise ConfigError(
-        f"a replay of {config.replay.capacity:,} transitions takes {gigabytes(budget.replay)} and "
-        f"will not fit in the {gigabytes(budget.free)} of memory that is free; {advice}"
+        f"the network takes {gigabytes(budget.learner)}, and a step with --replay.batch "
+        f"{config.replay.batch} and --environment.count {config.environment.count} takes "
+        f"{gigabytes(budget.temporaries)}, which {free}"
     )
+
+
+@contextlib.contextmanager
+def plain_when_out_of_memory() -> Iterator[None]:
+    """A device that other programs use too reports more memory than it can give."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        # XLA gives its status code only as the first word of the message.
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        raise RunError(
+            "the device ran out of memory that it had reported as free, so another program may be "
+            "using it: free it, or train one seed at a time with --devices.vmap false; the same "
+            "command resumes from the last checkpoint"
+        ) from error
 
 
 def tree_bytes(shapes: Any) -> int:

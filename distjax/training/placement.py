@@ -24,6 +24,7 @@ class OneDevice:
         self.devices = [device]
         self.whole: Any = make_single_device_sharding(device)
         self.by_env: Any = self.whole
+        self.upload_layout: Any = None  # a NumPy array goes wherever the step runs
         self.replay_layout: Any = self.whole
         self.frames_layout: Any = self.whole
 
@@ -88,7 +89,7 @@ class ManyDevices(OneDevice):
         self.mesh = Mesh(np.array(devices), (sharded.AXIS,), axis_types=(AxisType.Auto,))
         self.devices = list(self.mesh.local_devices)
         self.whole = NamedSharding(self.mesh, sharded.WHOLE)
-        self.by_env = NamedSharding(self.mesh, sharded.SPLIT)
+        self.by_env = self.upload_layout = NamedSharding(self.mesh, sharded.SPLIT)
         self.frames_layout = NamedSharding(self.mesh, sharded.BY_ENV)
         self.replay_layout = jax.tree.map(lambda x: NamedSharding(self.mesh, x), sharded.STATE)
 

@@ -1,34 +1,36 @@
 """From a configuration to the runs that it stands for, with every default resolved. No JAX."""
 
+import contextlib
 import dataclasses
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
-from distjax.config.build import checked, fill_head, with_head_sizes
-from distjax.config.checks import check_mix
+from distjax.config.build import checked, fill_head, normalised, with_head_sizes
+from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError
+from distjax.config.folders import seed_folders
 from distjax.config.settings import MAX_COUNT, Config
 from distjax.config.spec import Spec
-from distjax.config.values import replace
-from distjax.envs import describe, return_bounds
+from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, to_json
+from distjax.envs import Description, canonical_name, describe, return_bounds
 from distjax.training import claim
+from distjax.training.record import Job
 from distjax.training.run import Run
+
+# These belong to a launch and not to a run, so they never come from a folder.
+_OF_THE_LAUNCH = re.compile(
+    r"seeds|out|checkpoint\.stall_seconds|devices\.(vmap|hosts|rank|coordinator)"
+)
+# These values leave the choice to distjax, and a run keeps the one that was made for it.
+_LEFT_OPEN = {"horizon": None, "name": None, "environment.backend": "auto"}
 
 
 class Resolved(NamedTuple):
-    """Settings with nothing left open, their environment, and what the user should be told."""
+    """Settings with nothing left open, and their environment."""
 
     config: Config
     spec: Spec
-    note: str | None
-
-
-class Job(NamedTuple):
-    """One seed's run."""
-
-    config: Config
-    spec: Spec
-    note: str | None
-    run: Run
+    description: Description
 
 
 def resolve(config: Config) -> Resolved:
@@ -49,26 +51,107 @@ def resolve(config: Config) -> Resolved:
     most = MAX_COUNT * config.environment.count * config.frames_per_step
     if config.frames > most:
         raise ConfigError(f"--frames can be at most {most:,} with this --environment.count")
-    return Resolved(config, description.spec, description.note)
+    return Resolved(config, description.spec, description)
 
 
-def plan(config: Config) -> list[Job]:
-    """Checks each seed's settings against its folder, and writes nothing."""
-    jobs = []
-    for member in claim.seed_configs(checked(config)):
-        assert member.out is not None
-        run = Run(member.out)
-        earlier = claim.earlier_config(run)
-        resolved = resolve(member if earlier is None else _as_first_launched(member, earlier))
-        if earlier is not None:
-            claim.check_same_run(resolved.config, resolved.spec, run)
-        jobs.append(Job(*resolved, Run(run.path)))
-    return jobs
+def seed_configs(config: Config) -> list[Config]:
+    """One configuration for each seed, each with its own folder."""
+    folders = seed_folders(config := normalised(config))
+    parent = folders[config.seed].parent
+    if config.seeds > 1 and not any(Run(path).exists() for path in parent.glob("seed-*")):
+        claim.check_is_empty(parent, *(path.name for path in parent.glob("seed-[0-9]*")))
+    return [replace(config, {"seed": x, "seeds": 1, "out": out}) for x, out in folders.items()]
 
 
-def _as_first_launched(config: Config, earlier: Config) -> Config:
-    """What was left to a default stays as the first launch settled it."""
-    kept = {"horizon": config.horizon or earlier.horizon, "name": config.name or earlier.name}
-    if config.environment.backend == "auto" and config.env == earlier.env:
-        kept["environment.backend"] = earlier.environment.backend
-    return replace(config, kept)
+def plan(config: Config, restart: bool = False) -> Job:
+    """Checks one seed's settings against its folder, which `restart` takes to be empty.
+
+    It writes nothing. The fingerprints of the user's parts need JAX, and are left to the caller.
+    """
+    assert config.out is not None
+    run, given = Run(config.out), chosen(config)
+    given -= {path for path, value in _LEFT_OPEN.items() if get(config, path) == value}
+    open_again = {"horizon", "checkpoint.stall_seconds"} - given  # as in a copy of `Run.config`
+    config = replace(config, dict.fromkeys(open_again))
+    if not run.exists():
+        claim.check_is_empty(run.path)
+    if restart or not run.exists():
+        if not restart and (sibling := _other_seed(config, given, run)):
+            config, _, notes = _as_first_launched(config, given, sibling)
+            return _job(config, run, given, notes)
+        job = _job(config, run, given)
+        # A `Config` built by hand has chosen everything, but has asked only for what it altered.
+        check_effect(job.config, _altered(job.config, Config(), given))
+        return job
+    config, given, notes = _as_first_launched(config, given, run)
+    job = _job(config, run, given, notes)
+    claim.check_same_settings(job)
+    check_effect(job.config, _altered(job.config, run.config, given & {"checkpoint.snapshots"}))
+    claim.check_intact(run)
+    return job
+
+
+def _job(config: Config, run: Run, given: set[str], notes: tuple[str, ...] = ()) -> Job:
+    config, spec, found = resolve(config)
+    return Job(
+        config,
+        spec,
+        run,
+        frozenset(path for path in given if not _OF_THE_LAUNCH.fullmatch(path)),
+        {"env": found.fingerprint} if found.fingerprint else {},
+        found.observation_space,
+        notes + ((found.note,) if found.note else ()),
+    )
+
+
+def _altered(config: Config, other: Config, paths: set[str]) -> list[str]:
+    return [path for path in paths if get(config, path) != get(other, path)]
+
+
+def _other_seed(config: Config, given: set[str], run: Run) -> Run | None:
+    """A seed beside this one that the same command has begun, whose defaults this one shares."""
+    if not re.fullmatch(r"seed-\d+", run.path.name):
+        return None
+    asked = from_json(to_json(replace(config, {"env": canonical_name(config.env)})))
+    compared = [p for p in given - {"seed", "frames"} if not _OF_THE_LAUNCH.fullmatch(p)]
+    for other in map(Run, run.path.parent.glob("seed-*")):
+        with contextlib.suppress(ConfigError):
+            if not _altered(asked, other.config, {"recipe", "env", *compared}):
+                return other
+    return None
+
+
+def _as_first_launched(
+    config: Config, given: set[str], run: Run
+) -> tuple[Config, set[str], tuple[str, ...]]:
+    """Takes from the folder what neither its command nor this one chose.
+
+    A setting that only the earlier command chose has today's default. Leaving out a flag thus asks
+    for another experiment, and does not bring back the result that the flag gave.
+    """
+    earlier = run.config
+    if config.recipe != earlier.recipe:
+        raise claim.another_run(run, [f"the recipe was {earlier.recipe}, now {config.recipe}"])
+    if canonical_name(config.env) != earlier.env:
+        raise claim.another_run(run, [f"--env was {earlier.env}, now {config.env}"])
+    still_chosen = given | (chosen(earlier) & _LEFT_OPEN.keys())
+    kept: dict[str, Any] = {
+        path: get(earlier, path)
+        for path in SETTINGS
+        if path not in (*given, "seed")
+        and (path in _LEFT_OPEN or path not in chosen(earlier))
+        and not _OF_THE_LAUNCH.fullmatch(path)
+    }
+    if "horizon" not in still_chosen and kept.get("frames", config.frames) != earlier.frames:
+        kept["horizon"] = None  # the schedules stretch with the run
+    today = with_head_sizes(config)
+    outdated = [
+        f"{flag(path)} {value}"
+        for path, value in kept.items()
+        if get(today, path) not in (value, None) and path not in (*_LEFT_OPEN, "env")
+    ]
+    note = (
+        f"{run.path} keeps settings that are not today's defaults ({', '.join(outdated)}); "
+        + claim.START_OVER
+    )
+    return replace(config, kept), still_chosen, (note,) * bool(outdated)

@@ -1,5 +1,6 @@
 """`distjax.load`: a run's weights as a policy."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
@@ -7,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Float
 
 from distjax.agents.build import make_model
+from distjax.agents.fingerprint import part_fingerprints
 from distjax.config.build import checked
 from distjax.config.errors import ConfigError
 from distjax.config.parts import is_own
@@ -19,17 +20,23 @@ from distjax.config.settings import LOAD_SETTINGS, Config
 from distjax.config.spec import Spec
 from distjax.config.values import flag, flatten, get, parse, replace
 from distjax.envs import describe
+from distjax.envs.observations import Encoder, NotInSpace
+from distjax.envs.spaces import space_from_json, widest_space
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
 from distjax.training.archive import Archive, numbered
 from distjax.training.evaluation import Evaluation, Evaluator
-from distjax.training.run import Run
+from distjax.training.run import Progress, Run
 from distjax.training.storage import load_tree
+
+_ACTING_PARTS = ("network.torso", "head.kind")
 
 
 class Policy:
-    """Trained weights. Each method takes a batch, and is deterministic unless given a key.
+    """Trained weights. Each method is deterministic unless given a key.
+
+    Observations are a list of the environment's own, or a batch from its vector environment.
 
     Attributes:
         params: The weights, as a tree of arrays.
@@ -37,26 +44,44 @@ class Policy:
     """
 
     def __init__(
-        self, config: Config, spec: Spec, params: Params, frames: int, may_import_env: bool = False
+        self,
+        config: Config,
+        spec: Spec,
+        params: Params,
+        frames: int,
+        may_import_env: bool = False,
+        observation_space: dict[str, Any] | None = None,
     ) -> None:
         self.config, self.spec, self.params, self.frames = config, spec, params, frames
         self.model = make_model(config, spec)
-        self._may_import_env = may_import_env
+        self._may_import_env, self._observation_space = may_import_env, observation_space
+        self._any_frames = self._own_observations = Encoder(widest_space(spec), spec)
+        if observation_space is not None:
+            self._own_observations = Encoder(space_from_json(observation_space), spec)
         self._act = jax.jit(self.model.act, static_argnames=("epsilon", "noisy"))
         self._distribution = jax.jit(self._neutral_distribution)
 
-    def act(self, observations: ArrayLike, key: Array | None = None) -> Int[Array, " batch"]:
-        """Greedy actions under the risk measure. A key adds the noise and ε of evaluation."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        weights = self.config, self.spec, jax.device_get(self.params), self.frames
+        return _unpickle, (*weights, self._may_import_env, self._observation_space)
+
+    def act(self, observations: Any, key: Array | None = None) -> Any:
+        """Greedy actions under the risk measure, in NumPy, as `env.step` takes them.
+
+        A key adds the noise and ε of evaluation.
+        """
         settings, batch = self.config.eval, self._batch(observations)
         actions = self._act(self.params, batch, key, epsilon=settings.epsilon, noisy=settings.noise)
-        return actions + self.spec.first_action if self.spec.first_action else actions
+        if not isinstance(actions, jax.core.Tracer):
+            actions = np.asarray(actions, np.int64)
+        return actions + self.spec.first_action
 
-    def distribution(self, observations: ArrayLike, key: Array | None = None) -> Distribution:
+    def distribution(self, observations: Any, key: Array | None = None) -> Distribution:
         """Each action's return: locations and weights, both `[batch, actions, atoms]`."""
         return self._distribution(self.params, self._batch(observations), key)
 
     def q_values(
-        self, observations: ArrayLike, key: Array | None = None
+        self, observations: Any, key: Array | None = None
     ) -> Float[Array, "batch actions"]:
         """The means of `distribution`."""
         return self.distribution(observations, key).mean()
@@ -64,7 +89,7 @@ class Policy:
     def evaluate(self, episodes: int = 30, seed: int = 0) -> Evaluation:
         """Plays whole episodes, as the run's own evaluations do."""
         episodes, seed = parse("eval.episodes", episodes), parse("seed", seed)
-        return Evaluator(self.model, self.playing_config())(self.params, episodes, seed)
+        return Evaluator(self.model, self.playing_config())([self.params], [seed], episodes)[0]
 
     def playing_config(self) -> Config:
         """The settings, with an environment that is allowed, opens here and fits the weights."""
@@ -86,14 +111,41 @@ class Policy:
         )
         return model.head.distribution(raw)
 
-    def _batch(self, observations: ArrayLike) -> Array:
-        batch, shape = jnp.asarray(observations), self.spec.observation_shape
-        if self.spec.stack > 1 and batch.shape[1:] == (*shape[1:], shape[0]):
-            batch = jnp.moveaxis(batch, -1, 1)
-        if batch.ndim == 0 or batch.shape[1:] != shape:
-            wanted = ", ".join(map(str, ("batch", *shape)))
-            raise ValueError(f"observations must have shape [{wanted}], not {list(batch.shape)}")
-        return batch
+    def _batch(self, observations: Any) -> Any:
+        """The frames that the network takes. Values that are being traced cannot be checked."""
+        shape, encoder = self.spec.observation_shape, self._own_observations
+        frames = _as_array(observations)
+        if frames is not None:
+            if self.spec.stack > 1 and frames.shape[1:] == (*shape[1:], shape[0]):
+                observations = frames = frames.transpose(0, 3, 1, 2)
+            is_frames = frames.ndim > 0 and frames.shape[1:] == shape
+            if is_frames and isinstance(frames, jax.core.Tracer):
+                return frames
+            if is_frames and encoder.space.shape != shape:
+                encoder = self._any_frames  # they are flattened already, as a run's probes are
+            if not is_frames and (frames.ndim == 0 or encoder.space.shape == shape):
+                wanted = ", ".join(map(str, ("batch", *shape)))
+                raise ValueError(
+                    f"observations must have shape [{wanted}], not {list(frames.shape)}"
+                )
+        try:
+            return encoder.batch(observations)
+        except NotInSpace as error:
+            raise ValueError(f"at place {error.index} of the batch is {error}") from None
+
+
+def _as_array(observations: Any) -> Any:
+    """The observations as one array of numbers, or None if they have parts of other shapes."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(observations)):
+        return jax.numpy.asarray(observations)
+    with contextlib.suppress(ValueError):
+        if (array := np.asarray(observations)).dtype != object:
+            return array
+    return None
+
+
+def _unpickle(config: Config, spec: Spec, params: Params, *others: Any) -> Policy:
+    return Policy(config, spec, jax.device_put(params), *others)
 
 
 def load(
@@ -120,13 +172,36 @@ def load(
     config = checked(
         replace(run.config, {"policy.dltv": 0, "policy.dltv_in_target": False} | given)
     )
-    for path in ("network.torso", "head.kind"):
+    for path in _ACTING_PARTS:
         _check_permission(config, path, allow_import or path in given)
     archive, part, frames = _find_weights(run, weights)
-    policy = Policy(config, run.spec, None, frames, allow_import or "env" in given)
+    may_import_env = allow_import or "env" in given
+    space = _observation_space(run, config, given, may_import_env)
+    policy = Policy(config, run.spec, None, frames, may_import_env, space)
     shapes = jax.eval_shape(policy.model.init, jax.random.PRNGKey(0))
     policy.params = jax.device_put(load_tree(archive.path / part, shapes))
+    _warn_of_changed_parts(run, config)
     return policy
+
+
+def _observation_space(run: Run, config: Config, given: Mapping[str, Any], may_import: bool) -> Any:
+    """The run's own. A folder of format 1 has none, and then the environment is asked."""
+    space = run.record["observation_space"]
+    if (space is None or "env" in given) and config.environment.backend == "gymnasium":
+        with contextlib.suppress(ConfigError):
+            _check_permission(config, "env", may_import)
+            found = describe(config.env, config.environment)
+            return found.observation_space if found.spec == run.spec else space
+    return space
+
+
+def _warn_of_changed_parts(run: Run, config: Config) -> None:
+    parts = {path: get(config, path) for path in _ACTING_PARTS}
+    trained = {path: x for path, x in run.record["fingerprints"].items() if path in parts}
+    for path, now in part_fingerprints(replace(run.config, parts), run.spec, trained).items():
+        if now != trained[path]:
+            message = f"{flag(path)} cannot be shown to compute what {run.path} was trained with"
+            warnings.warn(message, stacklevel=3)
 
 
 def _check_permission(config: Config, path: str, allowed: bool) -> None:
@@ -140,13 +215,15 @@ def _check_permission(config: Config, path: str, allowed: bool) -> None:
 def _find_weights(run: Run, which: str | int) -> tuple[Archive, str, int]:
     if which not in ("final", "best"):
         return _find_snapshot(run, which)
-    part, frames = ("best", "best_frames") if which == "best" else ("weights", "frames")
     for checkpoint in reversed(run.checkpoints()):
-        if checkpoint.is_whole(part):
+        progress = Progress(**checkpoint.facts)
+        best = progress.best_part, progress.best_frames
+        part, frames = best if which == "best" else ("weights", progress.frames)
+        if frames is not None and checkpoint.is_whole(part):
             if checkpoint.path != numbered(run.path / "checkpoints")[-1]:
                 message = f"the newest weights are damaged; using those in {checkpoint.path}"
                 warnings.warn(message, stacklevel=3)
-            return checkpoint, part, checkpoint.facts[frames]
+            return checkpoint, part, frames
     raise ConfigError(f"{run.path} has no {which} weights: none is saved yet, or all are damaged")
 
 

@@ -3,30 +3,45 @@
 import collections
 import contextlib
 import dataclasses
+import errno
 import math
+import shutil
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from distjax.config.errors import RunError
+from distjax.config.errors import RunError, one_line
 from distjax.networks.network import Params
-from distjax.training import archive, hosts
+from distjax.training import archive, hosts, set_aside
 from distjax.training.archive import Archive
 from distjax.training.checkpoint import restore_state, save_state
-from distjax.training.claim import write_record
 from distjax.training.engine import Engine
 from distjax.training.evaluation import Evaluation
 from distjax.training.logs import Logs
-from distjax.training.plan import Job
+from distjax.training.record import Job, write_record
 from distjax.training.run import Progress, Row
 from distjax.training.storage import load_tree, save_tree
 
 CHECKPOINTS_KEPT = 2
 RECENT_EPISODES = 20
+FULL_DISK_BYTES = 1 << 20
+
+
+class CannotSave(RunError):
+    """The disk took no checkpoint or snapshot."""
+
+
+class Candidate(NamedTuple):
+    """Weights that are to be evaluated, and their moment in the run."""
+
+    weights: Params
+    frames: int
+    seconds: float
+    final: bool
 
 
 class Recorder:
@@ -42,25 +57,38 @@ class Recorder:
         self._checkpoints = job.run.path / "checkpoints"
         self._snapshots = job.run.path / "snapshots"
         self._serial = 0
+        self._newest: Archive | None = None
+        self._saved_progress = Progress()
+
+    @property
+    def label(self) -> str:
+        config = self.job.config
+        return f"{config.name} {config.env} seed {config.seed}"
 
     @property
     def recent_score(self) -> float | None:
         return statistics.fmean(self._recent_scores) if self._recent_scores else None
 
-    def open(self, checkpoint: Archive | None) -> None:
-        """Takes the engine and then the folder back to a checkpoint, or to the start."""
+    def open(self, checkpoint: Archive | None) -> Path | None:
+        """Takes the engine and then the folder back to a checkpoint, or to the start.
+
+        Returns where the folder's later contents went, if it had any.
+        """
         if checkpoint is not None:
             restore_state(checkpoint.path, self.engine, self.member, self._on_step)
-            self.progress = dataclasses.replace(Progress(**checkpoint.facts), finished=False)
+            self.progress = Progress(**checkpoint.facts)
+            self._newest, self._saved_progress = checkpoint, Progress(**checkpoint.facts)
             self._serial = int(checkpoint.path.name)
-            if checkpoint.has("best"):
-                self._best = load_tree(checkpoint.path / "best", self.engine.shapes.train.params)
+            if self.progress.best_frames is not None:
+                best = checkpoint.path / self.progress.best_part
+                self._best = load_tree(best, self.engine.shapes.train.params)
         hosts.barrier()
-        if hosts.is_lead():
-            write_record(self.job.config, self.job.spec, self.job.run)
-            _remove_after(self._checkpoints, self._serial)
-            _remove_after(self._snapshots, self.progress.snapshot)
-            self._logs = Logs(self.job.run.path, self.progress.log_sizes)
+        if not hosts.is_lead():
+            return None
+        write_record(self.job, saved=checkpoint is not None)
+        folder = set_aside.after_checkpoint(self.job.run, self._serial, self.progress)
+        self._logs = Logs(self.job.run.path, self.progress.log_sizes)
+        return folder
 
     def close(self) -> None:
         if self._logs:
@@ -79,39 +107,68 @@ class Recorder:
             curves = {f"train/{name}": value for name, value in row.items() if name != "frames"}
             self._logs.plot(row["frames"], curves)
 
-    def log_evaluation(self, evaluation: Evaluation, weights: Params, final: bool) -> None:
+    def candidate(self, final: bool) -> Candidate:
+        """This moment's weights."""
+        weights = self.engine.weights(self.member)
+        return Candidate(weights, self.progress.frames, self.progress.seconds, final)
+
+    def log_evaluation(self, evaluation: Evaluation, candidate: Candidate) -> None:
         """Writes an evaluation, and remembers the weights if it is the best so far."""
-        progress, mean = self.progress, evaluation.mean
-        progress.evaluated, progress.finished = progress.frames, final
+        (weights, frames, seconds, final), progress, mean = (
+            candidate,
+            self.progress,
+            evaluation.mean,
+        )
+        progress.evaluated, progress.finished = frames, final
         if math.isfinite(mean) and (progress.best_mean is None or mean >= progress.best_mean):
-            progress.best_frames, progress.best_mean, self._best = progress.frames, mean, weights
+            progress.best_frames, progress.best_mean, self._best = frames, mean, weights
         if self._logs:
-            row = {"frames": progress.frames, "run_seconds": round(progress.seconds, 3)}
-            self._logs.append(
-                "evaluations", [row | {"mean": mean, "final": final} | evaluation._asdict()]
-            )
-            self._logs.plot(progress.frames, {"eval/score": mean})
+            row = {"frames": frames, "run_seconds": round(seconds, 3), "mean": mean, "final": final}
+            self._logs.append("evaluations", [row | evaluation._asdict()])
+            self._logs.plot(frames, {"eval/score": mean})
 
     def snapshot(self) -> None:
         """Keeps the weights for good, with some states from the replay to probe them on."""
         self.progress.snapshot = frames = self.progress.frames
         probes = self._draw_probes()
-        with self._archive(self._snapshots / f"{frames:012}", {"frames": frames}) as draft:
+        path = self._snapshots / f"{frames:012}"
+        with self._draft(path) as draft:
             save_tree(draft / "weights", self.engine.weights(self.member))
-            if len(probes) and hosts.is_lead():
-                np.save(draft / "probes.npy", probes)
+            if hosts.is_lead():
+                if len(probes):
+                    np.save(draft / "probes.npy", probes)
+                archive.seal(path, {"frames": frames})
 
     def checkpoint(self) -> None:
-        """Saves this moment, and deletes all but the checkpoint before it."""
+        """Saves this moment, and deletes all but the checkpoint before it.
+
+        If its arrays are saved already, as after an evaluation, only the manifest is written.
+        """
+        progress, saved = self.progress, self._saved_progress
         if self._logs:
-            self.progress.log_sizes = self._logs.sizes()
-        self._serial += 1
-        path = self._checkpoints / f"{self._serial:06}"
-        with self._archive(path, dataclasses.asdict(self.progress)) as draft:
+            progress.log_sizes = self._logs.sizes()
+        has_best = progress.best_frames in (saved.best_frames, progress.frames)
+        if progress.clock != saved.clock or not has_best:
+            self._save_arrays()
+        elif self._newest is not None and hosts.is_lead():
+            self._newest.amend(dataclasses.asdict(progress))
+        self._saved_progress = dataclasses.replace(progress)
+
+    def _save_arrays(self) -> None:
+        path, facts = (
+            self._checkpoints / f"{self._serial + 1:06}",
+            dataclasses.asdict(self.progress),
+        )
+        with self._draft(path) as draft:
             save_state(draft, self.engine, self.member, self._on_step)
-            if self._best is not None:
+            if self._best is not None and self.progress.best_part == "best":
                 save_tree(draft / "best", self._best)
+            if hosts.is_lead():
+                self._newest = archive.seal(path, facts)
+        self._serial += 1
         if hosts.is_lead():
+            if self._serial == 1:
+                write_record(self.job, saved=True)
             for old in archive.numbered(self._checkpoints)[:-CHECKPOINTS_KEPT]:
                 archive.remove(old)
 
@@ -131,23 +188,15 @@ class Recorder:
         return sample.batch.observation[index][sample.probabilities[index] > 0]
 
     @contextlib.contextmanager
-    def _archive(self, path: Path, facts: dict[str, Any]) -> Iterator[Path]:
+    def _draft(self, path: Path) -> Iterator[Path]:
         try:
             yield archive.draft_of(path)
-            if hosts.is_lead():
-                archive.seal(path, facts)
         except (OSError, ValueError) as error:  # Orbax reports a full disk as a ValueError
+            is_full = getattr(error, "errno", None) == errno.ENOSPC
+            is_full |= shutil.disk_usage(self.job.run.path).free < FULL_DISK_BYTES
+            cause = "no space left on the disk" if is_full else one_line(error)[:200]
             archive.remove_drafts(path.parent)
-            full = "No space left" in str(error)
-            cause = "no space left on the disk" if full else str(error).partition("\n")[0][:200]
-            raise RunError(
+            raise CannotSave(
                 f"cannot save {path}: {cause}; the same command resumes from the last checkpoint"
             ) from error
         hosts.barrier()
-
-
-def _remove_after(parent: Path, number: int) -> None:
-    archive.remove_drafts(parent)
-    for path in archive.numbered(parent):
-        if int(path.name) > number:
-            archive.remove(path)

@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from distjax.config.errors import ConfigError, RunError
+from distjax.config.folders import CONFIG
+from distjax.config.parts import BUILT_IN, is_own
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
-from distjax.config.values import from_json
+from distjax.config.values import from_json, get, replace, with_chosen
 from distjax.training.archive import Archive, archives
 
-FORMAT_VERSION = 1
-CONFIG = "config.json"
+FORMAT_VERSION = 2
 LOGS = ("metrics", "episodes", "evaluations")
-_NOT_SETTINGS = ("format_version", "spec", "versions")
+SET_ASIDE = "set-aside"
+_NOT_SETTINGS = (
+    "format_version", "spec", "versions", "chosen", "fingerprints", "observation_space", "saved",
+)  # fmt: skip
 
 Row = dict[str, Any]
 
@@ -43,6 +47,11 @@ class Progress:
     finished: bool = False
     log_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
 
+    @property
+    def best_part(self) -> str:
+        """The part of the checkpoint that holds the weights of the best evaluation."""
+        return "weights" if self.best_frames == self.frames else "best"
+
 
 class Run(os.PathLike):
     """The settings, logs and checkpoints of one run, finished or not."""
@@ -56,9 +65,17 @@ class Run(os.PathLike):
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
+    def exists(self) -> bool:
+        """Whether the folder holds a run, sound or not. Other programs write `config.json` too."""
+        record = self.path / CONFIG
+        if not record.is_file():
+            return False
+        has_logs = all((self.path / f"{log}.jsonl").exists() for log in LOGS)
+        return has_logs or all(key in record.read_bytes() for key in (b'"format_v', b'"recipe"'))
+
     @cached_property
     def record(self) -> Row:
-        """The content of `config.json`."""
+        """The content of `config.json`, in today's format."""
         try:
             record = json.loads((self.path / CONFIG).read_bytes())
             version = record["format_version"]
@@ -68,6 +85,8 @@ class Run(os.PathLike):
             raise ConfigError(f"{self.path} is not a run folder{hint}") from None
         except (ValueError, KeyError, TypeError):
             raise ConfigError(f"{self.path / CONFIG} is not the record of a distjax run") from None
+        if version == 1:
+            return self._from_format_1(record)
         if version != FORMAT_VERSION:
             raise ConfigError(
                 f"{self.path} has format version {version}, and this distjax reads up to "
@@ -77,8 +96,9 @@ class Run(os.PathLike):
 
     @cached_property
     def config(self) -> Config:
-        """Every resolved setting. The user's own parts are names."""
-        return from_json({k: v for k, v in self.record.items() if k not in _NOT_SETTINGS})
+        """Every resolved setting. The user's own parts are names, and `out` is this folder."""
+        config = replace(_settings(self.record), {"out": self.path})
+        return with_chosen(config, {"out", *self.record["chosen"]})
 
     @cached_property
     def spec(self) -> Spec:
@@ -101,8 +121,11 @@ class Run(os.PathLike):
         return self._rows("evaluations")
 
     def checkpoints(self) -> list[Archive]:
-        """Oldest first."""
-        return archives(self.path / "checkpoints")
+        """Oldest first. One whose replay was deleted by hand is like one that was dropped."""
+        return [
+            checkpoint if (checkpoint.path / "replay").exists() else checkpoint.without("replay")
+            for checkpoint in archives(self.path / "checkpoints")
+        ]
 
     def snapshots(self) -> list[Archive]:
         """Oldest first."""
@@ -112,6 +135,15 @@ class Run(os.PathLike):
         """At the newest checkpoint."""
         checkpoints = self.checkpoints()
         return Progress(**checkpoints[-1].facts) if checkpoints else Progress()
+
+    def check_logs(self) -> None:
+        """Refuses logs that have lost rows since the newest checkpoint counted their bytes."""
+        sizes = self.progress().log_sizes
+        for path in (self.path / f"{log}.jsonl" for log in LOGS):
+            if (size := sizes.get(path.name)) and not _has_row_end_at(path, size):
+                raise ConfigError(
+                    f"{path} was cut short or edited: its checkpoint counts {size:,} bytes"
+                )
 
     def drop_replay(self) -> None:
         """Frees the disk of a finished run's replay. It can then be loaded, but not extended."""
@@ -129,4 +161,44 @@ class Run(os.PathLike):
         path = self.path / f"{log}.jsonl"
         # What follows the last newline is a row still being written.
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in lines]
+        rows: list[Row] = []
+        for number, line in enumerate(lines, 1):
+            try:
+                rows.append(json.loads(line))
+                rows[-1]["frames"]
+            except (ValueError, KeyError, TypeError):
+                raise ConfigError(f"line {number} of {path} is damaged") from None
+        return rows
+
+    def _from_format_1(self, record: Row) -> Row:
+        """Format 1 does not say what the user chose, what their code was, or whether it saved."""
+        config = _settings(record)
+        chosen = ["env", "seed", "environment.protocol"]
+        chosen += [path for path in BUILT_IN if is_own(get(config, path))]
+        chosen += ["horizon"] * ((config.horizon or 0) > config.frames)
+        # Its first save was due after this many seconds, or at its end.
+        seconds = config.checkpoint.seconds or 30
+        try:
+            saved = any(row["final"] for row in self.evaluations()) or any(
+                row["seconds"] >= seconds for row in self.metrics()
+            )
+        except (ConfigError, KeyError):
+            saved = True
+        return record | {
+            "chosen": chosen,
+            "fingerprints": {},
+            "observation_space": None,
+            "saved": saved,
+        }
+
+
+def _settings(record: Row) -> Config:
+    return from_json({key: value for key, value in record.items() if key not in _NOT_SETTINGS})
+
+
+def _has_row_end_at(path: Path, size: int) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        file.seek(size - 1)
+        return file.read(1) == b"\n"

@@ -16,8 +16,8 @@ from distjax.config.errors import ConfigError
 from distjax.config.settings import Config
 from distjax.config.values import replace
 from distjax.training.engine import Engine
-from distjax.training.launch import place, wants_vmap
-from distjax.training.memory import check_memory, tree_bytes
+from distjax.training.memory import check_memory, memory_budget, tree_bytes
+from distjax.training.packs import place, wants_vmap
 from distjax.training.pipeline import Pipeline, open_training_stream
 from distjax.training.plan import resolve
 from distjax.training.runtime import keep_freed_memory
@@ -61,7 +61,7 @@ def warm_pipeline(config: Config) -> Iterator[tuple[Pipeline, float]]:
     seeds = range(config.seed, config.seed + (config.seeds if wants_vmap(config) else 1))
     started = time.perf_counter()
     engine = Engine(config, spec, place(config, len(seeds)))
-    check_memory(engine, len(seeds))
+    check_memory(memory_budget(engine), config)
     engine.start(seeds)
     compile_seconds = time.perf_counter() - started
     with open_training_stream(config, seeds, 0) as stream:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import distjax
-from distjax.training.claim import write_record
+from distjax.training.record import Job, write_record
 from distjax.training.run import Run
 
 
@@ -25,7 +25,7 @@ def write_run(tmp_path):
         more = {"frames": 1000 * len(scores), "horizon": 9000, "eval": {"period": 1000}} | more
         config, run = distjax.configure(recipe, settings, **more), Run(tmp_path / "runs" / folder)
         run.path.mkdir(parents=True)
-        write_record(config, distjax.Spec((84, 84), 6), run)
+        write_record(Job(config, distjax.Spec((84, 84), 6), run), saved=False)
         logs = {"evaluations": [], "metrics": []}
         for place, score in enumerate(scores, 1):
             moment = {"frames": 1000 * place + 24, "run_seconds": 360 * place}

@@ -146,4 +146,4 @@ def test_caps_and_objects_are_pointed_out_and_dqn_stays_the_baseline(write_run, 
     summary = distjax.report(tmp_path / "runs")
     assert summary["baseline"] == "dqn (classic)"
     assert said(summary, "cut at different steps", "btr (sticky) 500")
-    assert said(summary, "optimizer.kind was an object")
+    assert said(summary, "optimizer.kind is known by name only")

@@ -35,7 +35,7 @@ def test_an_ablation_changes_one_part(ablation, changed):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_settings_survive_json(recipe):
-    config = configure(recipe, {"checkpoint.snapshots": "1k, 2M"})
+    config = configure(recipe, {"checkpoint.snapshots": "1k, 0.2M"})
     assert from_json(to_json(config)) == config
 
 
@@ -59,6 +59,22 @@ def test_lists_of_counts(text, counts):
 def test_dltv_takes_the_place_of_epsilon_unless_both_are_asked_for():
     assert configure("qr-dqn", {"policy.dltv": 50}).policy.epsilon == 0
     assert configure("qr-dqn", {"policy.dltv": 50, "policy.epsilon": 0.1}).policy.epsilon == 0.1
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "like"),
+    [
+        ("rainbow", {"network.noise": "none"}, "rainbow-no-noisy"),
+        ("rainbow", {"network.sigma": 0}, "rainbow-no-noisy"),
+        ("qr-dqn-dltv", {"policy.dltv": 0}, "qr-dqn"),
+    ],
+)
+@pytest.mark.parametrize("env", ["Pong", "CartPole-v1"])
+def test_epsilon_comes_back_when_the_other_exploration_is_off(recipe, settings, like, env):
+    policy = configure(recipe, settings, env=env).policy
+    assert policy == configure(like, env=env).policy
+    assert policy.epsilon > 0
+    assert configure(recipe, settings | {"policy.epsilon": 0}, env=env).policy.epsilon == 0
 
 
 def test_dotted_nested_and_hyphenated_keys_agree():

@@ -17,7 +17,7 @@ from tests.helpers import assert_clean_logs, assert_trees_equal, contents, tiny
 def test_a_run_folder_holds_what_the_docs_say(tmp_path):
     run = distjax.train(tiny(tmp_path, name="mine"))
     record = json.loads((tmp_path / "config.json").read_text())
-    assert (record["format_version"], record["name"]) == (1, "mine")
+    assert (record["format_version"], record["name"]) == (2, "mine")
     assert record["versions"]["jax"] == jax.__version__
     assert (record["head"]["v_min"], record["head"]["v_max"]) == pytest.approx((0, 100))
     assert {"loss", "q", "gradient_norm", "edge_mass", "sigma/value_hidden"} < set(
@@ -129,7 +129,7 @@ def test_a_run_with_no_finished_game_and_no_update_still_logs(tmp_path):
 
 def test_a_loss_that_is_not_finite_stops_the_run_with_good_weights(tmp_path):
     with pytest.raises(distjax.RunError, match=r"non-finite.*last good weights"):
-        distjax.train(tiny(tmp_path, env="tests.toys:Poisoned-v0", frames="1M"))
+        distjax.train(tiny(tmp_path, "qr-dqn", env="tests.toys:Poisoned-v0", frames="1M"))
     run = distjax.Run(tmp_path)
     assert 400 < run.progress().frames < 1000
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(distjax.load(run).params))

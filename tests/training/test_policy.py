@@ -114,7 +114,7 @@ def test_own_parts_as_objects_resume_and_load(tmp_path):
     run = distjax.train(tiny(tmp_path, settings=parts, frames=600))
     assert run.metrics()[-1]["absolute_error"] > 0
     assert distjax.load(run, {"network.torso": toys.Torso(5)}).frames == 600
-    with pytest.raises(distjax.ConfigError, match=r"width=5.*width=6"):
+    with pytest.raises(distjax.ConfigError, match=r"code or arguments of --network\.torso"):
         distjax.train(tiny(tmp_path, settings=parts | {"network.torso": toys.Torso(6)}))
     with pytest.raises(distjax.ConfigError, match="does not fit"):
         distjax.load(run, {"network.torso": toys.Torso(6)})

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import distjax
-from distjax.training import checkpoint, claim, loop
+from distjax.training import checkpoint, examiner, launch
 from distjax.training.archive import numbered
 from distjax.training.engine import Engine
-from distjax.training.launch import place
+from distjax.training.packs import place
 from distjax.training.pipeline import Pipeline, open_training_stream
 from tests.helpers import assert_clean_logs, assert_trees_equal, contents, start, tiny, wait_until
 
@@ -28,7 +28,7 @@ def restored(run, archive=None):
 
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
-    """A run with checkpoints at 400 and 600 frames."""
+    """A run with checkpoints at 400 and 600 frames, whose horizon follows its length."""
     folder = tmp_path_factory.mktemp("run")
     distjax.train(tiny(folder, horizon=None))
     return distjax.train(tiny(folder, horizon=None, frames=600))
@@ -53,8 +53,8 @@ def test_the_whole_state_comes_back_slab_by_slab(extended, tmp_path, monkeypatch
     assert_trees_equal(again.state, engine.state)
 
 
-def test_an_extension_keeps_its_horizon_and_cuts_games_as_truncations(run):
-    assert (run.config.frames, run.config.horizon) == (600, 400)
+def test_an_extension_moves_its_horizon_and_cuts_games_as_truncations(run):
+    assert (run.config.frames, run.config.horizon) == (600, 600)
     assert_clean_logs(run)
     state = jax.device_get(restored(run).state)
     replay, restart = state.replay, 100
@@ -67,7 +67,7 @@ def test_an_extension_keeps_its_horizon_and_cuts_games_as_truncations(run):
 
 def test_a_finished_run_is_left_as_it_is(run):
     before = contents(run.path)
-    distjax.train(tiny(run.path, frames=600))
+    distjax.train(tiny(run.path, horizon=None, frames=600))
     assert contents(run.path) == before
 
 
@@ -83,15 +83,15 @@ def test_a_finished_run_is_left_as_it_is(run):
 def test_a_changed_setting_is_refused_with_the_difference(run, change, message):
     before = contents(run.path)
     with pytest.raises(distjax.ConfigError, match=message):
-        distjax.train(tiny(run.path, settings={"frames": 800} | change))
+        distjax.train(tiny(run.path, horizon=None, settings={"frames": 800} | change))
     assert contents(run.path) == before
 
 
 def test_a_run_that_appears_just_before_the_lock_is_not_overwritten(run, tmp_path, monkeypatch):
-    lock, out = claim.lock, tmp_path / "raced"
-    monkeypatch.setattr(claim, "lock", lambda late: (run.path.rename(out), lock(late))[1])
+    lock, out = launch.lock, tmp_path / "raced"
+    monkeypatch.setattr(launch, "lock", lambda late: (run.path.rename(out), lock(late))[1])
     with pytest.raises(distjax.ConfigError, match="--seed was 0, now 1"):
-        distjax.train(tiny(out, seed=1, frames=600))
+        distjax.train(tiny(out, horizon=None, seed=1, frames=600))
     assert distjax.Run(out).config.seed == 0
 
 
@@ -115,11 +115,14 @@ def largest_file(folder):
 )
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(run, extended, damage, capsys):
     damage(run.checkpoints()[-1].path)
+    final = (run.path / "evaluations.jsonl").read_text().splitlines()[-1]
     with (run.path / "metrics.jsonl").open("a") as log:
         log.write('{"frames": 6')
-    distjax.train(tiny(run.path, frames=600))
+    distjax.train(tiny(run.path, horizon=None, frames=600))
     assert "at 400 frames" in capsys.readouterr().out
     assert_clean_logs(run)
+    assert (run.path / "set-aside/1/evaluations.jsonl").read_text() == final + "\n"
+    assert len(numbered(run.path / "set-aside/1/checkpoints")) == 1
     assert run.episodes() == extended.episodes()
     assert_trees_equal(distjax.load(run).params, distjax.load(extended).params)
 
@@ -129,7 +132,7 @@ def test_a_run_with_only_damaged_checkpoints_does_not_start_over(run):
         flip_a_bit(largest_file(archive.path))
     logs = run.metrics()
     with pytest.raises(distjax.ConfigError, match="every checkpoint"):
-        distjax.train(tiny(run.path, frames=800))
+        distjax.train(tiny(run.path, horizon=None, frames=800))
     assert run.metrics() == logs
 
 
@@ -144,21 +147,22 @@ def test_a_full_disk_costs_no_checkpoint(run, monkeypatch):
     before = contents(run.path / "checkpoints")
     with monkeypatch.context() as patch, pytest.raises(distjax.RunError, match="no space left"):
         patch.setattr(checkpoint, "save_tree", fills_up)
-        distjax.train(tiny(run.path, frames=800))
+        distjax.train(tiny(run.path, horizon=None, frames=800))
     assert contents(run.path / "checkpoints") == before
-    assert_clean_logs(distjax.train(tiny(run.path, frames=800)))
+    assert_clean_logs(distjax.train(tiny(run.path, horizon=None, frames=800)))
     assert len(numbered(run.path / "checkpoints")) == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_an_evaluation_that_a_signal_interrupts_is_played_on_resuming(run, monkeypatch, number):
     with monkeypatch.context() as patch, pytest.raises(distjax.Interrupted) as stop:
-        check = loop.Loop._check_signal
-        patch.setattr(loop.Loop, "_check_signal", lambda x: (signal.raise_signal(number), check(x)))
-        distjax.train(tiny(run.path, frames=800))
+        check = examiner.Examiner._check_signal
+        interrupt = lambda x: (signal.raise_signal(number), check(x))  # noqa: E731
+        patch.setattr(examiner.Examiner, "_check_signal", interrupt)
+        distjax.train(tiny(run.path, horizon=None, frames=800))
     assert stop.value.exit_code == 128 + number
     assert (run.progress().frames, run.progress().finished) == (800, False)
-    assert_clean_logs(distjax.train(tiny(run.path, frames=800)))
+    assert_clean_logs(distjax.train(tiny(run.path, horizon=None, frames=800)))
 
 
 def test_a_live_run_is_locked_and_sigterm_saves_it(tmp_path):
@@ -175,16 +179,17 @@ def test_a_live_run_is_locked_and_sigterm_saves_it(tmp_path):
     assert run.progress().frames == run.metrics()[-1]["frames"] > 0
 
 
-def test_a_stalled_run_exits(tmp_path):
-    settings = {"env": "tests.toys:Fragile-v0", "checkpoint.stall_seconds": 15}
+def test_a_stalled_run_saves_and_exits(tmp_path):
+    settings = {"env": "tests.toys:Fragile-v0", "checkpoint.stall_seconds": 20}
     process = start(tmp_path, settings, env=os.environ | {"FRAGILE": "hang"})
     try:
         output = process.communicate(timeout=120)[0]
     finally:
         process.kill()
-    assert "no progress for 15 s" in output
+    assert "no progress for 20 s" in output
     assert "toys.py" in output
     assert process.returncode == 3
+    assert distjax.load(tmp_path).frames == 8
 
 
 def test_kill_9_at_random_moments(tmp_path, request):

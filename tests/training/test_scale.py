@@ -14,7 +14,7 @@ import pytest
 import distjax
 from distjax.training import archive
 from distjax.training.engine import Engine
-from distjax.training.launch import place
+from distjax.training.packs import place
 from distjax.training.plan import resolve
 from tests.helpers import (
     assert_clean_logs,
@@ -56,6 +56,7 @@ def test_vmapped_seeds_are_the_runs_that_they_would_be_alone(tmp_path):
 @pytest.mark.parametrize("vmap", [False, True])
 def test_a_seed_that_diverges_does_not_stop_the_others(tmp_path, vmap):
     settings = {"env": "tests.toys:Unlucky-v0", "frames": 1000, "devices.vmap": vmap}
+    settings |= {"head.kind": "quantile"}
     with pytest.raises(distjax.RunError, match=r"non-finite.*seed-0$"):
         distjax.train(tiny(tmp_path, settings=settings, seeds=3))
     finished = [distjax.Run(tmp_path / f"seed-{seed}").progress().finished for seed in range(3)]

@@ -1,15 +1,19 @@
+import errno
+import io
 import json
+import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 import distjax
-from distjax.training.sweep import own_code, slurm
+from distjax.training.lock import lock
 from distjax.training.sweep.file import read_sweep
 from distjax.training.sweep.local import device_slots, run_here
 from distjax.training.sweep.tasks import Task, entries, tasks
-from tests.helpers import TINY, contents, tiny
+from tests.helpers import TINY, contents
 
 CLEAN = """recipes = ["c51", "qr-dqn"]
 games = ["Pong", "Breakout"]
@@ -149,19 +153,71 @@ def test_it_goes_past_a_failure_and_later_does_only_what_is_left(tmp_path, monke
     assert not list(out.rglob("replay"))
     assert distjax.load(runs[0]).frames == 400
 
-    (out / "sweep.json").write_text('{"own_code": {"tests": "another hash"}}')
-    distjax.sweep(file, out, status=True, say=lines.append)
-    assert "tests has changed since" in lines[-2]
 
-
-def test_a_change_anywhere_in_a_users_package_shows(tmp_path, monkeypatch):
+@pytest.fixture
+def swept(tmp_path, monkeypatch):
+    """A finished sweep of one run, whose loss is in a module of the user's."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "mine/__init__.py").write_text("raise SystemExit")
-    config = tiny(settings={"env": "CartPole-v1", "network.torso": "mine.torsos:Torso"})
-    before = own_code.fingerprints([config])
-    (tmp_path / "mine/torsos.py").write_text("width = 3")
-    assert own_code.fingerprints([config])["mine"] != before["mine"]
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    (tmp_path / "mine.py").write_text("def loss(p, t): return (p.raw[:, 0] - t.mean()) ** 2")
+    text = 'recipe = "dqn"\ngame = "CartPole-v1"\nhead.loss = "mine:loss"\n' + TINY_SETTINGS
+    file, out = write(tmp_path, text), tmp_path / "out"
+    (run,) = distjax.sweep(file, out)
+    return file, out, run
+
+
+def status(file, out):
+    lines = []
+    distjax.sweep(file, out, status=True, say=lines.append)
+    return lines[-1]
+
+
+def test_a_sweep_keeps_its_results_until_it_is_told_to_restart(swept, tmp_path):
+    file, out, run = swept
+    assert run.config.checkpoint.stall_seconds == 1800
+    before = contents(run.path)
+    (tmp_path / "mine.py").write_text("def loss(p, t): return abs(p.raw[:, 0] - t.mean())")
+    with pytest.raises(distjax.ConfigError, match=r"--head\.loss mine:loss have changed"):
+        distjax.sweep(file, out)
+    assert contents(run.path) == before
+    distjax.sweep(file, out, allow_code_change=True)
+    assert distjax.Run(run).record["fingerprints"] != run.record["fingerprints"]
+
+    shutil.rmtree(run.path / "checkpoints")
+    before, scores = contents(run.path), run.evaluations()
+    with pytest.raises(distjax.ConfigError, match="checkpoints is gone"):
+        distjax.sweep(file, out)
+    assert contents(run.path) == before
+    distjax.sweep(file, out, restart=True)
+    assert distjax.Run(run.path / "set-aside/1").evaluations() == scores
+    assert run.progress().finished
+
+
+def test_the_status_is_shown_whatever_state_the_folder_is_in(tmp_path, monkeypatch):
+    file = write(tmp_path, 'recipe = "dqn"\ngame = "CartPole-v1"\n' + TINY_SETTINGS)
+    (run,) = distjax.sweep(file, out := tmp_path / "out")
+    (out / "sweep.json").write_text("")
+    assert status(file, out).endswith("1 finished")
+    with (run.path / "evaluations.jsonl").open("a") as log:
+        log.write("{oops\n")
+    assert re.search(r"finished .* line 3 of \S+ is damaged", status(file, out))
+    (run.path / "evaluations.jsonl").write_text("")
+    opened = io.open
+
+    def read_only(path, mode="r", *arguments, **options):
+        if set(mode) & set("wax+"):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return opened(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(io, "open", read_only)
+    assert re.search("refused .* cut short", status(file, out))
+
+
+def test_a_second_sweep_in_one_folder_is_refused(tmp_path):
+    file = write(tmp_path, 'recipe = "dqn"\ngame = "CartPole-v1"\n' + TINY_SETTINGS)
+    with lock(out := tmp_path / "out"), pytest.raises(distjax.ConfigError, match="another sweep"):
+        distjax.sweep(file, out)
+    assert not (out / "dqn").exists()
 
 
 def test_a_dry_run_writes_nothing_and_the_parent_imports_no_jax(tmp_path):
@@ -181,12 +237,13 @@ def test_slurm_gets_the_files_options(tmp_path, monkeypatch):
     for name, script in {
         "sbatch": f'cp "$1" {tmp_path}/script; echo Submitted batch job 7',
         "srun": "",
-        "squeue": "echo 7_0",
+        "squeue": 'case "$*" in *--array*) echo 7_0;; *) echo "7_[0]";; esac',
     }.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     text = 'recipe = "dqn"\ngame = "CartPole-v1"\nseeds = 2\n[slurm]\npartition = "gpu"\n'
+    text += "cpus = 6\n"
     text += 'account = "lab"\ngpus = 1\ntime = "1-02:00:00"\njobs = 1\nsetup = ["module load cuda"]'
     lines = []
     distjax.sweep(write(tmp_path, text), tmp_path / "out", say=lines.append)
@@ -201,6 +258,6 @@ def test_slurm_gets_the_files_options(tmp_path, monkeypatch):
     ):
         assert f"#SBATCH --{option}\n" in script
     assert "\nmodule load cuda\n" in script
-    assert slurm.queued_jobs() == {"7_0"}
+    assert re.search("^srun .*--cpus-per-task=6 ", script, re.MULTILINE)
     distjax.sweep(tmp_path / "sweep.toml", tmp_path / "out", status=True, say=lines.append)
     assert lines[-1].endswith("1 queued, 1 waiting")

@@ -1,5 +1,6 @@
-"""Which runs are seeds of one agent: those with one name, one protocol and equal settings."""
+"""Which runs are seeds of one agent: those with one name, protocol, settings and code."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Callable, Iterable
@@ -7,6 +8,7 @@ from typing import Any
 
 from distjax.analysis.report.curve import ATARI, Curve, grouped, listed
 from distjax.config.errors import ConfigError, unknown
+from distjax.config.parts import BUILT_IN, is_own
 
 SETTINGS_IN_A_LABEL = 3
 
@@ -56,9 +58,16 @@ def pick_baseline(wanted: str | None, labels: list[str]) -> str:
 def _what_is_unknown(variant: list[Curve]) -> str | None:
     if len(files := {curve.source for curve in variant if curve.is_from_csv}) > 1:
         return f"though it is in {listed(sorted(files))}"
-    objects = [key for key, value in variant[0].settings.items() if str(value).startswith("<")]
-    if objects and not variant[0].is_from_csv:
-        return f"though {listed(objects)} was an object, known by its type only: give each a --name"
+    unproven = [
+        path
+        for curve in variant
+        for path in ("env", *BUILT_IN)
+        if is_own(curve.settings.get(path, curve.game if path == "env" else None))
+        and path not in curve.fingerprints
+        and not curve.is_from_csv
+    ]
+    if unproven:
+        return f"though {listed(unproven)} is known by name only in some runs: give each a --name"
     return None
 
 
@@ -67,9 +76,14 @@ def _identity(namesakes: list[Curve]) -> Callable[[Curve], tuple[tuple[str, Any]
     rows = [curve for curve in namesakes if curve.is_from_csv]
     clash = len({(curve.game, curve.seed, curve.protocol) for curve in rows}) < len(rows)
 
+    known = {pair for curve in namesakes for pair in curve.fingerprints.items()}
+    versions = collections.Counter(path for path, _ in known)
+    edited = sorted(path for path, count in versions.items() if count > 1)
+
     def identity(curve: Curve) -> tuple[tuple[str, Any], ...]:
         origin = (curve.source if clash else "CSV") if curve.is_from_csv else "distjax"
-        return ("origin", origin), *curve.settings.items()
+        code = ((f"{path} code", curve.fingerprints.get(path, "unknown")[:7]) for path in edited)
+        return ("origin", origin), *curve.settings.items(), *code
 
     return identity
 

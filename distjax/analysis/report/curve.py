@@ -39,6 +39,7 @@ class Curve:
         source: The folder or the file.
         settings: All that is known to bear on the scores.
         metrics: Those of training that are drawn, by name.
+        fingerprints: Of the environment and the user's parts, by setting, where they are known.
     """
 
     agent: str
@@ -49,6 +50,7 @@ class Curve:
     settings: Mapping[str, Any]
     finished: bool = True
     metrics: Mapping[str, Series] = field(default_factory=dict)
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def end(self) -> float:

@@ -11,7 +11,7 @@ from distjax.analysis.report.curve import Curve, Series, listed, plain_name
 from distjax.config.errors import ConfigError
 from distjax.config.settings import Config
 from distjax.config.values import SETTINGS, get
-from distjax.training.run import CONFIG, Row, Run
+from distjax.training.run import SET_ASIDE, Row, Run
 
 # Settings that say which run this is or how it is kept, and not what its agent is.
 _INCIDENTAL = re.compile(
@@ -38,15 +38,17 @@ def read_folder(folder: Path, notes: list[str]) -> list[Curve]:
 
 def _run_folders(folder: Path) -> Iterator[Path]:
     seen = set()
-    for parent, children, files in os.walk(folder, followlinks=True):
+    for parent, children, _ in os.walk(folder, followlinks=True):
         is_new = (real := Path(parent).resolve()) not in seen
         seen.add(real)
-        children[:] = sorted(children) if is_new and CONFIG not in files else []
-        if is_new and CONFIG in files:
+        is_run = Run(parent).exists()
+        children[:] = sorted(set(children) - {SET_ASIDE}) if is_new and not is_run else []
+        if is_new and is_run:
             yield Path(parent)
 
 
 def _read_run(run: Run, notes: list[str]) -> Curve:
+    run.check_logs()
     config, rows = run.config, run.evaluations()
     if lost := [row["frames"] for row in rows if row["mean"] is None]:
         notes.append(f"Left out: {run.path} has no finite score at {listed(lost)} frames.")
@@ -62,6 +64,7 @@ def _read_run(run: Run, notes: list[str]) -> Curve:
         {"recipe": config.recipe, "protocol": config.environment.protocol} | settings,
         finished=bool(rows) and rows[-1]["frames"] >= config.frames,
         metrics=_metrics(run.metrics()),
+        fingerprints=run.record["fingerprints"],
     )
 
 

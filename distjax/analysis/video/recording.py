@@ -49,7 +49,7 @@ def record(policy: Policy, shown: Policy, seconds: float, seed: int) -> Recordin
     with open_screen(config.env, config.environment, env_seed) as screen:
         step = screen.reset()
         for _ in range(math.ceil(seconds * screen.steps_per_second)):
-            ring, observation, key = look(ring, step.frame)
+            ring, observation, key = look(ring, step.frame, step.first)
             image = view(screen.picture(), step.frame[0], spec)
             views.append(zlib.compress(image.tobytes(), 1))
             returns.append(jax.device_get(shown.distribution(observation)))

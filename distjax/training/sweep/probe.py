@@ -4,16 +4,28 @@ import json
 import os
 import subprocess
 import sys
-from typing import Any
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from distjax.config.errors import ConfigError
+from distjax.config.errors import ConfigError, UserCodeError
 from distjax.config.settings import Config
 from distjax.config.values import from_json, to_json
 
 
-def state_sizes(configs: list[Config]) -> list[tuple[int, int]]:
-    """Traces each agent's step, which finds bad parts: the bytes of its learner and its replay."""
-    return _ask([to_json(config) for config in configs], {"JAX_PLATFORMS": "cpu"})
+class Traced(NamedTuple):
+    """The bytes of an agent's learner and of its replay, and the fingerprints of its own parts."""
+
+    learner_bytes: int
+    replay_bytes: int
+    fingerprints: dict[str, str]
+
+
+def trace_agents(configs: list[Config]) -> list[Traced]:
+    """Traces each agent's step, which also finds bad parts."""
+    question = [to_json(config) for config in configs]
+    return [Traced(*answer) for answer in _ask(question, {"JAX_PLATFORMS": "cpu"})]
 
 
 def local_platform() -> str:
@@ -22,37 +34,50 @@ def local_platform() -> str:
 
 
 def _ask(question: Any, environment: dict[str, str]) -> Any:
-    child = subprocess.run(
-        [sys.executable, "-m", __name__],
-        input=json.dumps(question),
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
-    )
-    if child.returncode:
-        raise ConfigError(child.stderr.strip().rpartition("\n")[2])
-    return json.loads(child.stdout.strip().rpartition("\n")[2])
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "reply.json")
+        child = subprocess.run(
+            [sys.executable, "-m", __name__, file],
+            input=json.dumps(question),
+            capture_output=True,
+            text=True,
+            env=os.environ | environment,
+        )
+        if child.returncode:
+            raise ConfigError(f"the check of the agents crashed: {child.stderr[-2000:]}")
+        reply = json.loads(file.read_bytes())
+    if "refusal" in reply:
+        print(reply["traceback"], end="", file=sys.stderr)
+        raise ConfigError(reply["refusal"])
+    return reply["answer"]
 
 
-def _answer(question: Any) -> Any:
+def _reply(question: Any) -> dict[str, Any]:
     import jax
 
+    from distjax.agents.fingerprint import part_fingerprints
     from distjax.training.engine import Engine
     from distjax.training.memory import tree_bytes
     from distjax.training.placement import OneDevice
     from distjax.training.plan import resolve
 
     if question is None:
-        return jax.default_backend()
-    sizes = []
+        return {"answer": jax.default_backend()}
+    answers = []
     for config in map(from_json, question):
         try:
-            shapes = Engine(config, resolve(config).spec, OneDevice(jax.devices()[0])).shapes
+            spec = resolve(config).spec
+            train, replay, _ = Engine(config, spec, OneDevice(jax.devices()[0])).shapes
+            answers.append((tree_bytes(train), tree_bytes(replay), part_fingerprints(config, spec)))
         except ConfigError as error:
-            sys.exit(f"{config.name} on {config.env}: {' '.join(str(error).split())}")
-        sizes.append((tree_bytes(shapes.train), tree_bytes(shapes.replay)))
-    return sizes
+            is_users = isinstance(error, UserCodeError)
+            lines = traceback.format_exception(error.__cause__) if is_users else []
+            return {
+                "refusal": f"{config.name} on {config.env}: {error}",
+                "traceback": "".join(lines),
+            }
+    return {"answer": answers}
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(_answer(json.load(sys.stdin))))
+    Path(sys.argv[1]).write_text(json.dumps(_reply(json.load(sys.stdin))))

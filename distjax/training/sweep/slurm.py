@@ -88,6 +88,8 @@ def submit(tasks: list[Task], options: dict[str, Any], out: Path) -> list[str]:
 
     executor = submitit.SlurmExecutor(out / LOG_FOLDER / "slurm", max_num_timeout=MOST_TIME_OUTS)
     warning = min(WARNING_SECONDS, options["time"] * 60 // 3)
+    extra = {key.replace("-", "_"): value for key, value in options["extra"].items()}
+    cpus = extra.get("cpus_per_task", options.get("cpus"))
     parameters = {
         "job_name": f"distjax-{out.name}",
         "time": options["time"],
@@ -96,6 +98,8 @@ def submit(tasks: list[Task], options: dict[str, Any], out: Path) -> list[str]:
         "account": options.get("account"),
         "gres": f"gpu:{options['gpus']}" if options.get("gpus") else None,
         "cpus_per_task": options.get("cpus"),
+        # From Slurm 22.05 to 23.02, srun does not inherit this from sbatch.
+        "srun_args": [f"--cpus-per-task={cpus}"] if cpus else None,
         "mem": f"{options['memory_gb']}G" if "memory_gb" in options else None,
         "array_parallelism": options.get("jobs", LARGEST_ARRAY),
         "setup": options["setup"],

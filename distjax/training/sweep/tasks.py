@@ -10,35 +10,48 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from distjax.config import ConfigError, configure
-from distjax.config.values import flag
+from distjax.config import ConfigError
+from distjax.config.build import unchecked
+from distjax.config.folders import folder_name
+from distjax.config.values import flag, replace
 from distjax.training import claim
 from distjax.training.guards import STALLED_EXIT_CODE
-from distjax.training.plan import Job, plan
+from distjax.training.lock import is_locked
+from distjax.training.plan import plan
+from distjax.training.record import Job
 from distjax.training.run import Run
 from distjax.training.sweep.file import SweepFile, Variant
 
 LOG_FOLDER = "logs"
-TRIES_AFTER_A_STALL = 2
+# Nobody watches a sweep, so a run that hangs is ended.
+STALL_SECONDS, TRIES_AFTER_A_STALL = 1800, 2
 
 
 class Entry(NamedTuple):
-    """One run of a sweep. `label` is its folder, from the sweep's."""
+    """One run of a sweep.
+
+    Attributes:
+        label: Its folder, from the sweep's.
+        refusal: Why the run in that folder cannot be resumed, if it cannot.
+    """
 
     variant: Variant
     job: Job
     label: str
+    refusal: str | None = None
 
     def note(self, kind: str) -> Path:
         """The file that holds this run's `failed` message, its `slurm` job or its `log`."""
         return self.job.run.path.parents[2] / LOG_FOLDER / f"{self.label}.{kind}"
 
     def state(self, queued: frozenset[str] = frozenset()) -> str:
-        """finished, running, queued, failed, stopped or waiting."""
+        """running, refused, finished, queued, failed, stopped or waiting."""
         progress, job_id = self.job.run.progress(), self.note("slurm")
-        if claim.is_locked(self.job.run):
+        if is_locked(self.job.run.path):
             return "running"
-        if progress.finished and progress.frames >= self.job.config.frames:
+        if self.refusal:
+            return "refused"
+        if claim.has_ended(self.job):
             return "finished"
         if job_id.exists() and job_id.read_text() in queued:
             return "queued"
@@ -52,16 +65,24 @@ def entries(sweep: SweepFile, out: Path) -> list[Entry]:
     found: dict[str, Entry] = {}
     for variant, game, seed in itertools.product(sweep.variants, sweep.games, sweep.seeds):
         try:
-            config = configure(variant.recipe, variant.settings, env=game, name=variant.name)
-            place = config.env + "-sticky" * (config.environment.protocol == "sticky")
-            label = f"{claim.folder_name(variant.name)}/{claim.folder_name(place)}/seed-{seed}"
-            more = {"env": game, "name": variant.name, "seed": seed, "out": out / label}
-            (job,) = plan(configure(variant.recipe, variant.settings | more))
+            entry = _entry(variant, game, seed, out)
         except ConfigError as error:
-            raise ConfigError(f"{variant.name} on {game}: {error}") from None
-        if found.setdefault(label.lower(), Entry(variant, job, label)).variant != variant:
-            raise ConfigError(f"two variants would share the folder {label}: give each a name")
+            error.args = (f"{variant.name} on {game}: {error}",)
+            raise
+        if found.setdefault(entry.label.lower(), entry).variant != variant:
+            raise ConfigError(f"two variants would share {entry.label}: give each a name")
     return list(found.values())
+
+
+def _entry(variant: Variant, game: str, seed: int, out: Path) -> Entry:
+    config = unchecked(variant.recipe, variant.settings | {"env": game, "name": variant.name})
+    place = config.env + "-sticky" * (config.environment.protocol == "sticky")
+    label = f"{folder_name(variant.name)}/{folder_name(place)}/seed-{seed}"
+    config = replace(config, {"seed": seed, "out": out / label})
+    try:
+        return Entry(variant, plan(config), label)
+    except claim.Occupied as refusal:
+        return Entry(variant, plan(config, restart=True), label, str(refusal))
 
 
 @dataclass(frozen=True)
@@ -74,7 +95,8 @@ class Task:
     def command(self) -> list[str]:
         variant, job, _ = self.entries[0]
         config, seeds = job.config, len(self.entries)
-        settings = variant.settings | {
+        settings = {"checkpoint.stall_seconds": STALL_SECONDS} | variant.settings
+        settings |= {
             "name": variant.name,
             "env": config.env,
             "environment.protocol": config.environment.protocol,

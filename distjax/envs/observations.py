@@ -1,0 +1,170 @@
+"""Observations as an environment gives them, checked against its space and turned into frames."""
+
+import reprlib
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+from distjax.config.spec import Spec
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+# One array for each part of a Tuple or a Dict, or the one array of any other observation.
+Leaves = list[np.ndarray]
+
+
+class NotInSpace(ValueError):
+    """A value that its space does not hold, at place `index` of its batch."""
+
+    def __init__(self, found: str, space: Any, index: int = 0) -> None:
+        super().__init__(f"{found}, which is not in {' '.join(str(space).split())[:200]}")
+        self.index = index
+
+
+class Encoder:
+    """`split` takes one observation apart, and `frames` checks and joins a batch of those."""
+
+    def __init__(self, space: spaces.Space, spec: Spec) -> None:
+        self.space, self._spec = space, spec
+        self._leaves = [_Leaf(leaf) for leaf in _leaf_spaces(space)]
+        self._is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
+        self._is_flattened = not isinstance(space, spaces.Box | spaces.Discrete)
+
+    def split(self, observation: Any) -> Leaves:
+        """Copies, since an environment may write its next observation into the same buffer."""
+        try:
+            if self._is_composite:
+                return list(map(np.array, _leaf_values(self.space, observation)))
+            return [np.array(observation)]
+        except (TypeError, ValueError, KeyError):
+            raise NotInSpace(f"the observation {reprlib.repr(observation)}", self.space) from None
+
+    def frames(self, batch: Sequence[Leaves]) -> np.ndarray:
+        """`[len(batch), *spec.shape]`, of the type that the replay stores."""
+        columns = zip(self._leaves, zip(*batch, strict=True), strict=True)
+        if not self._is_flattened:
+            ((leaf, values),) = columns
+            return leaf.stack(values).astype(self._spec.dtype, copy=False)
+        parts = [leaf.flatten(leaf.stack(values)) for leaf, values in columns]
+        return np.concatenate(parts, axis=1, dtype=self._spec.dtype, casting="unsafe")
+
+    def batch(self, observations: Any) -> np.ndarray:
+        """The frames of a list of observations, or of a vector environment's batch."""
+        if self._is_composite and _is_batched_by_part(self.space, observations):
+            observations = iterate(batch_space(self.space), observations)
+        elif not self._is_flattened and isinstance(observations, np.ndarray):
+            return self._leaves[0].stack(observations).astype(self._spec.dtype, copy=False)
+        rows = []
+        for index, observation in enumerate(observations):
+            try:
+                rows.append(self.split(observation))
+            except NotInSpace as error:
+                error.index = index
+                raise
+        return self.frames(rows) if rows else np.zeros((0, *self._spec.shape), self._spec.dtype)
+
+
+class _Leaf:
+    """A space of arrays: Box, Discrete, MultiDiscrete or MultiBinary.
+
+    Floats often stray a little past a Box's bounds, and are stored as they are, so that draws one
+    warning. A value further out than the Box is wide is in other units, and is refused.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self.space, self.whole = space, np.dtype(space.dtype).kind in "biu"
+        if isinstance(space, spaces.Box):
+            low, high = space.low, space.high
+        elif isinstance(space, spaces.MultiBinary):
+            low, high = 0, 1
+        else:
+            low = space.start
+            self.sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            high = low + (self.sizes - 1)
+        low, high = (np.clip(np.float64(x), -FLOAT32_MAX, FLOAT32_MAX) for x in (low, high))
+        # The slack is for a float64 that a float32 bound has rounded past.
+        near = 0 if self.whole else 1e-6 * np.maximum(abs(low), abs(high))
+        far = 0 if self.whole else high - low + near
+        self.bounds, self.limits = _widened(low, high, near), _widened(low, high, far)
+        # Bytes need no comparison with the bounds 0 and 255.
+        self.holds_any_byte = bool(np.all(low <= 0) and np.all(high >= 255))
+
+    def stack(self, values: Any) -> np.ndarray:
+        """The values as one array, or `NotInSpace` for the first bad one."""
+        try:
+            batch = np.array(values)
+            if self._fault(batch, self.bounds) is None:
+                return batch
+        except ValueError:  # their shapes differ
+            pass
+        for index, value in enumerate(values):
+            if fault := self._fault(np.asarray(value)[None], self.limits):
+                raise NotInSpace(fault, self.space, index)
+        batch = np.array(values)
+        stray = NotInSpace(str(self._fault(batch, self.bounds)), self.space)
+        warnings.warn(f"distjax was given {stray}; it is used as it is", stacklevel=2)
+        self.bounds = self.limits
+        return batch
+
+    def flatten(self, batch: np.ndarray) -> np.ndarray:
+        """`[batch, features]`, laid out as by `gymnasium.spaces.flatten`."""
+        flat = batch.reshape(len(batch), -1)
+        if isinstance(self.space, spaces.Box | spaces.MultiBinary):
+            return flat
+        sizes = np.ravel(self.sizes).astype(int)
+        ones = flat.astype(int) - np.ravel(self.space.start) + np.cumsum(sizes) - sizes
+        one_hot = np.zeros((len(batch), sizes.sum()), np.uint8)
+        np.put_along_axis(one_hot, ones, 1, axis=1)
+        return one_hot
+
+    def _fault(self, batch: np.ndarray, bounds: tuple[Any, Any]) -> str | None:
+        if batch.dtype.kind not in "biuf":
+            return f"the observation {reprlib.repr(batch[0:1].tolist()[0])}"
+        if batch.shape[1:] != self.space.shape:
+            shown = reprlib.repr(batch[0].tolist())
+            return f"the observation {shown} of shape {batch.shape[1:]}"
+        if self.holds_any_byte and batch.dtype == np.uint8:
+            return None
+        fits = (batch >= bounds[0]) & (batch <= bounds[1])
+        if self.whole and batch.dtype.kind == "f":
+            fits &= batch == np.round(batch)
+        if fits.all():
+            return None
+        place = tuple(np.argwhere(~fits)[0].tolist())
+        where = f" at index {list(place[1:])}" if place[1:] else ""
+        return f"an observation with the value {batch[place]:.6g}{where}"
+
+
+def _widened(low: Any, high: Any, margin: Any) -> tuple[Any, Any]:
+    return np.maximum(low - margin, -FLOAT32_MAX), np.minimum(high + margin, FLOAT32_MAX)
+
+
+def _leaf_spaces(space: Any) -> Iterator[spaces.Space]:
+    if not isinstance(space, spaces.Tuple | spaces.Dict):
+        yield space
+        return
+    for part in space.values() if isinstance(space, spaces.Dict) else space:
+        yield from _leaf_spaces(part)
+
+
+def _leaf_values(space: Any, observation: Any) -> Iterator[Any]:
+    if isinstance(space, spaces.Dict):
+        if not isinstance(observation, Mapping):
+            raise TypeError
+        for key, part in space.items():
+            yield from _leaf_values(part, observation[key])
+    elif isinstance(space, spaces.Tuple):
+        for part, value in zip(space, observation, strict=True):
+            yield from _leaf_values(part, value)
+    else:
+        yield observation
+
+
+def _is_batched_by_part(space: Any, observations: Any) -> bool:
+    """Whether this is a Dict or a Tuple of batches, and not a list of observations."""
+    if isinstance(space, spaces.Dict):
+        return isinstance(observations, Mapping)
+    return isinstance(observations, tuple) and any(isinstance(x, np.ndarray) for x in observations)
