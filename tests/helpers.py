@@ -121,3 +121,7 @@ def register(entry_point, **arguments):
     gymnasium.registry.pop("Mine-v0", None)
     gymnasium.register("Mine-v0", entry_point, kwargs=arguments)
     return "Mine-v0"
+
+
+def agents_in(folder):
+    return list(distjax.report([folder], out=None)["raw"]["final"])

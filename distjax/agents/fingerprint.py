@@ -98,7 +98,9 @@ class _Parts:
         return _program(rule.init, params) + _program(rule.update, params, state, params)
 
     def _outputs(self, role: Any) -> Any:
-        return jax.eval_shape(lambda *x: self.model.outputs(*x, role), self.params, self.features)
+        return jax.eval_shape(
+            lambda params, x: self.model.outputs(params, x, role), self.params, self.features
+        )
 
 
 def _module_program(module: Any, *inputs: Any) -> bytes:

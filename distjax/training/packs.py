@@ -58,7 +58,7 @@ class Dealer:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._engines: dict[Any, Engine] = {}
         self._vmap = wants_vmap(jobs[0].config)
-        self._devices = jax.local_devices()[: len(jobs)] if self._vmap else [None]
+        self._devices: list[Any] = jax.local_devices()[: len(jobs)] if self._vmap else [None]
         self.at_once = -(-len(jobs) // len(self._devices)) if self._vmap else 1
         for job in {_kind(job): job for job in jobs}.values():
             self.budget = self._shrink_to_fit(job)

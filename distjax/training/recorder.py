@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import errno
 import math
-import shutil
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from distjax.config.errors import RunError, one_line
+from distjax.config.errors import RunError
 from distjax.networks.network import Params
 from distjax.training import archive, hosts, set_aside
 from distjax.training.archive import Archive
@@ -28,7 +27,6 @@ from distjax.training.storage import load_tree, save_tree
 
 CHECKPOINTS_KEPT = 2
 RECENT_EPISODES = 20
-FULL_DISK_BYTES = 1 << 20
 
 
 class CannotSave(RunError):
@@ -191,10 +189,8 @@ class Recorder:
     def _draft(self, path: Path) -> Iterator[Path]:
         try:
             yield archive.draft_of(path)
-        except (OSError, ValueError) as error:  # Orbax reports a full disk as a ValueError
-            is_full = getattr(error, "errno", None) == errno.ENOSPC
-            is_full |= shutil.disk_usage(self.job.run.path).free < FULL_DISK_BYTES
-            cause = "no space left on the disk" if is_full else one_line(error)[:200]
+        except OSError as error:
+            cause = "no space left on the disk" if error.errno == errno.ENOSPC else str(error)[:200]
             archive.remove_drafts(path.parent)
             raise CannotSave(
                 f"cannot save {path}: {cause}; the same command resumes from the last checkpoint"

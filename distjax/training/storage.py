@@ -1,5 +1,12 @@
 """Trees of arrays on disk, through Orbax, under names that do not depend on Python's classes."""
 
+import contextlib
+import errno
+import functools
+import logging
+import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +18,42 @@ from distjax.config.errors import ConfigError
 
 
 def save_tree(path: Path, tree: Any) -> None:
-    """Writes a tree. With several hosts, all call this together."""
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    """Writes a tree, or raises an `OSError`. With several hosts, all call this together."""
+    with _one_error(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         checkpointer.save(path.absolute(), _by_name(tree))
+
+
+@contextlib.contextmanager
+def _one_error() -> Iterator[None]:
+    """Each of Orbax's threads would print its own traceback of the error that is raised here."""
+
+    def has_no_traceback(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    _hush_late_writes()
+    logging.getLogger("absl").addFilter(has_no_traceback)
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        # TensorStore gives its status code only as the first word of a ValueError.
+        if str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+        raise error if isinstance(error, OSError) else OSError(str(error)) from None
+    finally:
+        logging.getLogger("absl").removeFilter(has_no_traceback)
+
+
+@functools.cache
+def _hush_late_writes() -> None:
+    """After an error, the writes that were under way report to an event loop that is closed."""
+    show = sys.unraisablehook
+
+    def show_others(unraisable: Any) -> None:
+        traceback = unraisable.exc_traceback
+        if traceback is None or traceback.tb_frame.f_code.co_name != "call_soon_threadsafe":
+            show(unraisable)
+
+    sys.unraisablehook = show_others
 
 
 def load_tree(path: Path, like: Any) -> Any:

@@ -1,5 +1,6 @@
 import json
 import logging
+import sys
 
 import jax
 import numpy as np
@@ -68,7 +69,7 @@ def test_updates_and_target_copies_do_not_depend_on_the_environments(envs):
     assert copies == list(range(1200, 9400, 1200))
 
 
-def test_the_steady_loop_neither_recompiles_nor_transfers_anything_else(caplog, monkeypatch):
+def test_the_steady_loop_neither_recompiles_nor_uploads_anything_else(caplog, monkeypatch):
     with warm_pipeline(tiny(settings={"environment.count": 3})) as (pipeline, _):
         placement, moved = pipeline.engine.placement, []
         for _ in range(8):
@@ -97,6 +98,21 @@ def test_the_steady_loop_neither_recompiles_nor_transfers_anything_else(caplog, 
                 pipeline.advance()
     # Each step, one arrival goes up and the actions come down.
     assert moved == [3] * 100 * (len(distjax.Arrival._fields) + 1)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="NumPy's reads are hidden before 3.12")
+def test_the_steady_loop_reads_only_the_actions_back(monkeypatch):
+    """On a CPU JAX's guard sees no such transfer, so the two ways to read an array are counted."""
+    with warm_pipeline(tiny(settings={"environment.count": 3})) as (pipeline, _):
+        kind, read = type(pipeline.engine.tally.kept), []
+        buffer, value = kind.__buffer__, kind._value.fget
+        monkeypatch.setattr(kind, "__buffer__", lambda x, f: read.append(x.shape) or buffer(x, f))
+        monkeypatch.setattr(kind, "_value", property(lambda x: read.append(x.shape) or value(x)))
+        for _ in range(100):
+            pipeline.advance()
+        assert read == [(3,)] * 100
+        int(pipeline.engine.tally.kept)
+        assert read[100] == ()
 
 
 def step(reward, first=False, terminated=False, life_lost=False):

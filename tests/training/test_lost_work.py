@@ -5,7 +5,9 @@ import errno
 import fcntl
 import json
 import os
+import resource
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -16,7 +18,7 @@ import distjax
 from distjax.training import cache
 from distjax.training.lock import is_locked, lock
 from tests import toys
-from tests.helpers import assert_trees_equal, contents, register, small
+from tests.helpers import agents_in, assert_trees_equal, contents, register, small, start
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +67,7 @@ def test_a_restart_keeps_the_old_run_whole_and_out_of_reports(run, finished):
     distjax.train(small(run.path, target={"gamma": 0.5}), restart=True)
     assert (run.path / "notes.txt").read_text() == "mine"
     assert_trees_equal(distjax.load(run.path / "set-aside/1").params, distjax.load(finished).params)
-    assert len(distjax.report([run.path.parent], out=None)["agents"]) == 1
+    assert agents_in(run.path.parent) == ["dqn"]
 
 
 def test_a_restart_with_bad_input_moves_nothing(run):
@@ -199,7 +201,7 @@ def test_other_files_beside_and_above_the_seeds_are_ignored(tmp_path):
     (tmp_path / "config.json").write_text('{"theme": "dark"}')
     runs = distjax.train(small(tmp_path, seeds=2, frames=160))
     assert [run.progress().frames for run in runs] == [160, 160]
-    assert distjax.report([tmp_path], out=None)["agents"] == ["dqn"]
+    assert agents_in(tmp_path) == ["dqn"]
 
 
 def test_without_flock_a_lock_names_its_file_and_lapses(tmp_path, monkeypatch):
@@ -215,6 +217,18 @@ def test_without_flock_a_lock_names_its_file_and_lapses(tmp_path, monkeypatch):
     os.utime(tmp_path / ".lock-lease", (time.time() - 61,) * 2)
     assert not is_locked(tmp_path)
     assert distjax.train(small(tmp_path)).progress().finished
+
+
+def test_a_save_that_the_disk_refuses_is_one_line(tmp_path):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    no_cache = os.environ | {"XDG_CACHE_HOME": os.devnull}
+    process = start(tmp_path, preexec_fn=limit_files, env=no_cache)
+    output = process.communicate()[0]
+    assert "Traceback" not in output
+    assert output.splitlines()[-1].startswith("distjax: cannot save")
 
 
 def compile_with_cache(caches, most_bytes=cache.MOST_BYTES):

@@ -17,7 +17,7 @@ import pytest
 import distjax
 from distjax.config import build
 from tests import toys
-from tests.helpers import contents, register, small, tiny
+from tests.helpers import agents_in, contents, register, small, tiny
 
 
 def scaled_loss(prediction, target, scale):
@@ -79,7 +79,7 @@ def test_a_report_pools_only_seeds_with_the_same_code(tmp_path):
         distjax.train(
             small(tmp_path / f"{seed}", settings={"optimizer.kind": optax.sgd(rate)}, seed=seed)
         )
-    agents = distjax.report([tmp_path], out=None)["agents"]
+    agents = agents_in(tmp_path)
     assert len(agents) == 2
     assert all("optimizer.kind code=" in agent for agent in agents)
 

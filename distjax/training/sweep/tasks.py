@@ -93,7 +93,7 @@ class Task:
     drop_replay: bool
 
     def command(self) -> list[str]:
-        variant, job, _ = self.entries[0]
+        variant, job, *_ = self.entries[0]
         config, seeds = job.config, len(self.entries)
         settings = {"checkpoint.stall_seconds": STALL_SECONDS} | variant.settings
         settings |= {
