@@ -2,7 +2,7 @@
 PYTHON ?= $(shell python3 tools/newest_python.py)
 BIN := .venv/bin
 
-.PHONY: pong test lint
+.PHONY: pong test lint h100
 
 pong: .venv/.all
 	$(BIN)/distjax train quick --env Pong $(ARGS)
@@ -15,6 +15,15 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# XLA's CUDA compiler needs no card, but 5 GB of libraries, so it has an environment of its own.
+h100: .venv-h100/.cuda
+	JAX_PLATFORMS=cpu .venv-h100/bin/python -m benchmarks.h100 $(ARGS)
+
+.venv-h100/.cuda: pyproject.toml constraints.txt
+	"$(PYTHON)" -m venv .venv-h100
+	.venv-h100/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e . 'jax[cuda12]'
+	touch $@
 
 .venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'

@@ -115,9 +115,10 @@ def test_bench(tmp_path, capsys):
     result = json.loads(out)
     assert code == 0
     assert result["frames_per_second"] == pytest.approx(4 * result["updates_per_second"])
-    assert result["hours_for_200m_frames"] * 3600 * result["frames_per_second"] == pytest.approx(
-        2e8
-    )
+    training = result["hours_for_200m_frames"] - result["evaluation_hours"]
+    assert training * 3600 * result["frames_per_second"] == pytest.approx(2e8)
+    evaluated = 2e8 / TINY["eval.period"] * TINY["eval.episodes"] * result["assumed_episode_steps"]
+    assert result["evaluation_hours"] * 3600 > evaluated / result["evaluation_steps_per_second"]
     for stage in ("learner", "acting", "replay", "emulator"):
         times = result[f"{stage}_ms"]
         assert 0 < times["low"] <= times["median"] <= times["high"]

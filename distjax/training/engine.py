@@ -50,8 +50,13 @@ class Engine:
         self._sync = self._compile(step.agent.sync_target, whole, donate=True)
         self._mean_sigmas = self._compile(_mean_sigmas, whole)
 
+    @property
+    def most_updates(self) -> int:
+        """That one vector step makes due."""
+        return math.ceil(self.config.environment.count / self.config.replay.steps_per_update)
+
     def compile_ahead(self) -> dict[str, Any]:
-        """The programs of acting and of the most updates that a step makes due."""
+        """The programs of acting and of `most_updates` updates."""
         config, placement = self.config, self.placement
 
         def placed(layout: Any, shapes: Any) -> Any:
@@ -67,12 +72,11 @@ class Engine:
         )
         replay = jax.tree.map(placed, placement.replay_layout, self.shapes.replay)
         arrival = placed(placement.upload_layout, _arrival_shapes(config, self.spec))
-        count = math.ceil(config.environment.count / config.replay.steps_per_update)
         learner, rest = (train, replay.priorities, tally), replay._replace(priorities=None)
         with blame_own_parts(config):
             lowered = {
                 "act": self._act.lower(replay, train.params, keys.act, arrival),
-                "learn": self._learn(count).lower(learner, rest, keys.learn),
+                "learn": self._learn(self.most_updates).lower(learner, rest, keys.learn),
             }
         return {name: program.compile() for name, program in lowered.items()}
 
@@ -89,13 +93,14 @@ class Engine:
         """Frees the state, for the next run's."""
         vars(self).pop("state", None)
 
-    def act(self, arrival: Arrival) -> np.ndarray:
-        """Writes a step and waits for the next actions."""
+    def act(self, arrival: Arrival) -> jax.Array:
+        """Starts to write a step and pick the next actions, which `placement.download` awaits."""
         train, replay, keys = self.state
         arrival = Arrival(*map(self.placement.upload, arrival))  # type: ignore[arg-type]
         replay, actions = self._act(replay, train.params, keys.act, arrival)
         self.state = LoopState(train, replay, keys)
-        return self.placement.download(actions)
+        actions.copy_to_host_async()
+        return actions
 
     def learn(self, count: int) -> None:
         """Starts `count` updates, and does not wait for them."""

@@ -69,9 +69,13 @@ class Evaluator:
         episodes: int,
         index: int = 0,
         on_step: Callable[[], None] = lambda: None,
+        width: int = WIDTH,
     ) -> list[Evaluation]:
-        """Evaluation number `index` of each run, side by side. `on_step` may raise to end it."""
-        started, width = time.monotonic(), min(episodes, WIDTH)
+        """Evaluation number `index` of each run, in up to `width` environments for each.
+
+        `on_step` may raise to abandon it.
+        """
+        started, width = time.monotonic(), min(episodes, width)
         with contextlib.ExitStack() as cleanup:
             while True:
                 pool_seeds = [env_seeds(seed, "eval", index, width) for seed in seeds]

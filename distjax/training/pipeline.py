@@ -51,13 +51,14 @@ class Pipeline:
 
     def advance(self) -> Step:
         """One vector step, with the updates and the target copy that it makes due."""
-        before = self.steps
-        self._actions = self.engine.act(self.arrival())
+        before, actions = self.steps, self.engine.act(self.arrival())
         self.clock += 1
-        self.stream.send(self._actions)
+        # These are queued before the actions are awaited, so the device never waits for the host.
         if due := self.schedule.updates(self.steps) - self.schedule.updates(before):
             self.engine.learn(due)
         if self.schedule.target_copies(self.steps) > self.schedule.target_copies(before):
             self.engine.sync_target()
+        self._actions = self.engine.placement.download(actions)
+        self.stream.send(self._actions)
         self._step = self.stream.recv()
         return self._step

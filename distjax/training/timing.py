@@ -16,6 +16,8 @@ from distjax.config.errors import ConfigError
 from distjax.config.settings import Config
 from distjax.config.values import replace
 from distjax.training.engine import Engine
+from distjax.training.evaluation import WIDTH, Evaluator
+from distjax.training.examiner import Abandoned, overlaps_training
 from distjax.training.memory import check_memory, memory_budget, tree_bytes
 from distjax.training.packs import place, wants_vmap
 from distjax.training.pipeline import Pipeline, open_training_stream
@@ -24,6 +26,8 @@ from distjax.training.runtime import keep_freed_memory
 
 WARMUP_STEPS = 1000
 PAPER_FRAMES = 200_000_000
+# An untrained agent's games say nothing of a trained one's, so the estimate takes this length.
+ASSUMED_EPISODE_STEPS = 2500
 
 
 class Spread(NamedTuple):
@@ -99,10 +103,19 @@ def bench(config: Config, seconds: float = 10.0, trace: str | None = None) -> di
             with jax.profiler.trace(trace, create_perfetto_trace=True):
                 run_for(pipeline, 0.5)
         stages = _time_stages(pipeline, seconds / 2)
+    opening, playing = _time_evaluation(engine, seconds / 10)
+    episode_steps = min(ASSUMED_EPISODE_STEPS, config.environment.max_steps or math.inf)
+    evaluations = PAPER_FRAMES // config.eval.period if config.eval.period else 0
+    episodes = evaluations * config.eval.episodes + config.eval.final_episodes
+    evaluating = (evaluations + 1) * opening + engine.members * episodes * episode_steps * playing
     frames_per_second, device = spread(windows[:, 0]), engine.placement.devices[0]
     peak_memory = _peak_memory()
     matmul = _matmul_rate(config.network.precision, device) * config.devices.count
     achieved = _update_flops(engine) * engine.members / (stages["learner_ms"].median / 1e3)
+    training = PAPER_FRAMES * engine.members / frames_per_second.median
+    # On a CPU an evaluation takes its cores from training, even where the two overlap.
+    overlap = overlaps_training(engine) and device.platform != "cpu"
+    total = max(training, evaluating) if overlap else training + evaluating
     return {
         "recipe": config.recipe,
         "env": config.env,
@@ -122,13 +135,37 @@ def bench(config: Config, seconds: float = 10.0, trace: str | None = None) -> di
         "full_replay_bytes": tree_bytes(engine.shapes.replay) * engine.members,
         "matmul_gflops": matmul / 1e9,
         "matmul_share": achieved / matmul,
-        "hours_for_200m_frames": PAPER_FRAMES * engine.members / frames_per_second.median / 3600,
+        "evaluation_steps_per_second": 1 / playing,
+        "assumed_episode_steps": episode_steps,
+        "evaluation_hours": evaluating / 3600,
+        "hours_for_200m_frames": total / 3600,
     }
+
+
+def _time_evaluation(engine: Engine, seconds: float) -> tuple[float, float]:
+    """The seconds to open an evaluation's environments, and those for a step of one episode."""
+    config, moments = engine.config, [time.perf_counter()]
+    episodes = config.eval.episodes if config.eval.period else config.eval.final_episodes
+
+    def note_step() -> None:
+        moments.append(time.perf_counter())
+        if len(moments) > 5 and moments[-1] - moments[2] > seconds:  # the first step compiles
+            raise Abandoned
+
+    device, seeds = engine.placement.devices[0], range(engine.members)
+    weights = [jax.device_put(engine.weights(member), device) for member in seeds]
+    width = min(episodes, WIDTH)
+    with contextlib.suppress(Abandoned):
+        # Each environment owes many episodes, so that none is idle while it is timed.
+        evaluator = Evaluator(engine.step.agent.model, config)
+        evaluator(weights, seeds, 1000 * width, on_step=note_step, width=width)
+    step = float(np.median(np.diff(moments[2:])))
+    return moments[1] - moments[0], step / (width * engine.members)
 
 
 def _time_stages(pipeline: Pipeline, seconds: float) -> dict[str, Spread]:
     engine, stream, config = pipeline.engine, pipeline.stream, pipeline.engine.config
-    updates = math.ceil(config.environment.count / config.replay.steps_per_update)
+    updates = engine.most_updates
     arrival, rng = pipeline.arrival(), np.random.default_rng(0)
 
     def learn() -> None:
