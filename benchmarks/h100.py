@@ -74,7 +74,7 @@ def faults(found: list[Launch], temporary_bytes: int, ring_bytes: int) -> list[s
     """What no step may do. Frames are the only bytes in it."""
 
     def has_frames(launch: Launch, least: int = 1) -> bool:
-        return any(kind == "u8" and size >= least for kind, size in launch.arrays)
+        return any(kind == "u8" and size >= least for kind, size in launch.outputs)
 
     copies = any(x.operation.startswith("copy") and has_frames(x, ring_bytes) for x in found)
     checks = {
@@ -83,6 +83,16 @@ def faults(found: list[Launch], temporary_bytes: int, ring_bytes: int) -> list[s
         "moves frames between devices": any(x.is_collective and has_frames(x) for x in found),
     }
     return [name for name, applies in checks.items() if applies]
+
+
+def bytes_moved(found: list[Launch], indexed: set[int]) -> int:
+    """All that each launch reads and writes. Arrays of the `indexed` sizes count only if copied."""
+    return sum(
+        launch.times * array.bytes
+        for launch in found
+        for array in (*launch.inputs, *launch.outputs)
+        if array.size not in indexed or launch.operation == "copy" or "copy" in launch.line[:40]
+    )
 
 
 def row(recipe: str, layout: str) -> tuple[str, bool]:
@@ -98,15 +108,15 @@ def row(recipe: str, layout: str) -> tuple[str, bool]:
         for name in programs
         for fault in faults(found[name], memory[name].temp_size_in_bytes, ring_bytes)
     ]
-    act, learn = (sum(launch.times for launch in found[name]) for name in ("act", "learn"))
-    # XLA counts the body of the loop over updates once.
-    moved = "".join(f"{x.cost_analysis()['bytes accessed'] / 1e6:9,.0f}" for x in programs.values())
+    # A step reads and writes only a few elements of the replay's arrays.
+    indexed = {seeds * x.size // devices for x in jax.tree.leaves(engine.shapes.replay)}
+    steps = {"act": 1, "learn": engine.most_updates}
+    counts = [sum(launch.times for launch in found[name]) / steps[name] for name in steps]
+    counts += [bytes_moved(found[name], indexed) / steps[name] / 1e6 for name in steps]
     state = memory["learn"].argument_size_in_bytes / 1e6
     temporaries = max(x.temp_size_in_bytes for x in memory.values()) / 1e6
-    line = (
-        f"{f'{recipe}, {layout}':36}{act:9}{learn / engine.most_updates:9.0f}{moved}"
-        f"{state:9,.0f}{temporaries:13,.0f}"
-    )
+    line = f"{f'{recipe}, {layout}':36}" + "".join(f"{x:9,.0f}" for x in (*counts, state))
+    line += f"{temporaries:13,.0f}"
     return line + "".join(f"  FAILS: {fault}" for fault in broken), not broken
 
 

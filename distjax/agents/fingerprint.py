@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from distjax.agents.build import make_model
+from distjax.agents.build import make_agent, make_model
 from distjax.agents.heads.base import Prediction
 from distjax.agents.model import Model
 from distjax.config.checks import blame_own_parts
@@ -50,7 +50,8 @@ class _Parts:
     """Each part is traced alone, so that a change in distjax's own code leaves it as it was."""
 
     def __init__(self, config: Config, model: Model) -> None:
-        self.config, self.model, spec = config, model, model.network.spec
+        self.config, self.model = config, model
+        self.spec = spec = model.network.spec
         shape = (config.replay.batch, *spec.observation_shape)
         self.observations = jax.ShapeDtypeStruct(shape, spec.dtype)
         self.params = jax.eval_shape(model.init, _KEY)
@@ -93,7 +94,7 @@ class _Parts:
         return _program(_with_gradient(without_metrics), prediction, target.distribution)
 
     def optimizer(self) -> bytes:
-        rule, params = load_part(self.config.optimizer.kind), self.params
+        rule, params = make_agent(self.config, self.spec).optimizer.rule, self.params
         state = jax.eval_shape(rule.init, params)
         return _program(rule.init, params) + _program(rule.update, params, state, params)
 

@@ -76,7 +76,7 @@ def test_an_unfinished_sweep(write_run, tmp_path):
     assert pong(summary := distjax.report(tmp_path / "runs")) == {"dqn": 3}
     assert said(summary, "short of 3k frames: dqn on Pong seed 1")
     assert said(summary, "Not evaluated yet", "seed 2")
-    assert said(summary, "runs/3 is damaged")
+    assert said(summary, "runs/3/evaluations.jsonl is damaged")
 
 
 def test_namesakes_with_other_settings_or_protocols_stay_apart(write_run, write_csv, tmp_path):

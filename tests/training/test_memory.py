@@ -16,7 +16,7 @@ def test_the_needs_of_an_update_come_from_the_compiler(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("room", "at_once"), [(1.1, 1), (3.0, 2)])
+@pytest.mark.parametrize(("room", "at_once"), [(1.1, 1), (2.1, 2)])
 def test_seeds_that_do_not_fit_together_take_turns(tmp_path, monkeypatch, capsys, room, at_once):
     """There are two devices, which share the host's memory."""
     config = small(tmp_path, seeds=5, devices={"vmap": True})

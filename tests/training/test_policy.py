@@ -115,7 +115,7 @@ def test_own_parts_as_objects_resume_and_load(tmp_path):
     assert run.metrics()[-1]["absolute_error"] > 0
     assert distjax.load(run, {"network.torso": toys.Torso(5)}).frames == 600
     with pytest.raises(distjax.ConfigError, match=r"code or arguments of --network\.torso"):
-        distjax.train(tiny(tmp_path, settings=parts | {"network.torso": toys.Torso(6)}))
+        distjax.train(tiny(tmp_path, settings=parts | {"network.torso": toys.Torso(6)}, frames=600))
     with pytest.raises(distjax.ConfigError, match="does not fit"):
         distjax.load(run, {"network.torso": toys.Torso(6)})
     with pytest.raises(distjax.ConfigError, match="pass it again"):
