@@ -1,6 +1,9 @@
 # `make pong` and `make test` set up .venv themselves, with the newest Python that they find.
 PYTHON ?= $(shell python3 tools/newest_python.py)
 BIN := .venv/bin
+# These run a second time on an accelerator, if the JAX in .venv has one.
+ON_DEVICE := tests/ops tests/networks tests/agents tests/replay \
+	tests/training/test_recipes.py tests/training/test_pixels.py
 
 .PHONY: pong test lint h100
 
@@ -9,6 +12,9 @@ pong: .venv/.all
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	@if $(BIN)/python -c 'import jax; exit(jax.default_backend() == "cpu")'; then \
+		DISTJAX_TEST_ON_DEVICE=1 $(BIN)/pytest -q $(ON_DEVICE) $(ARGS); \
+	fi
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

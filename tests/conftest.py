@@ -2,7 +2,12 @@ import os
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-os.environ["JAX_PLATFORMS"] = "cpu"
+# `make test` sets this for a second pass over the numerical tests, where JAX has a GPU.
+if os.environ.get("DISTJAX_TEST_ON_DEVICE"):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+else:
+    os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # Most tests spend their time compiling.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"

@@ -1,5 +1,6 @@
 """Uniform and prioritised replay (Schaul et al. 2016) of n-step transitions."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -101,7 +102,9 @@ class Replay:
     def add(self, state: ReplayState, arrival: Arrival) -> ReplayState:
         """Writes one step, which completes the transitions of n steps ago and breaks the oldest."""
         clock, row = state.ring.clock, state.ring.clock % self.rows
-        ring = frames.push(state.ring, jnp.asarray(arrival.frame), jnp.asarray(arrival.first))
+        frame = jnp.asarray(arrival.frame)
+        self._check_frames(frame)
+        ring = frames.push(state.ring, frame, jnp.asarray(arrival.first))
         completed = (clock >= self.n) & (ring.ages[(row - self.n + 1) % self.rows] > 0)
         masses = jnp.where(completed, state.priorities.largest, 0)
         changed = (row + jnp.array([-self.n, self.spec.stack - 1])) % self.rows
@@ -114,6 +117,17 @@ class Replay:
             state.terminals.at[row].set(arrival.terminal),
             state.priorities._replace(tree=tree),
         )
+
+    def _check_frames(self, frame: Array) -> None:
+        spec = self.spec
+        would_round = jnp.issubdtype(spec.dtype, jnp.integer) and jnp.isdtype(
+            frame.dtype, "real floating"
+        )
+        if frame.size != self.envs * math.prod(spec.shape) or would_round:
+            raise ValueError(
+                f"frames must be {spec.dtype} of shape {[self.envs, *spec.shape]}, "
+                f"not {frame.dtype} of shape {list(frame.shape)}"
+            )
 
     def observation(self, state: ReplayState) -> Array:
         """What each environment shows now, stacked as `sample` will stack it."""

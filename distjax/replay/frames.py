@@ -8,12 +8,14 @@ from jaxtyping import Array, Bool, Int, Shaped
 
 from distjax.config.spec import Spec
 
+TILE = 128
+
 
 class FrameRing(NamedTuple):
     """Row `t % rows` holds vector step t of every environment.
 
     Attributes:
-        frames: Flat, because a TPU would pad 84×84.
+        frames: Flat, and as long as `padded_size` says.
         ages: Steps since the episode's first frame.
         clock: Vector steps written.
     """
@@ -23,18 +25,28 @@ class FrameRing(NamedTuple):
     clock: Int[Array, ""]
 
 
+def padded_size(spec: Spec) -> int:
+    """A TPU pads a last axis to whole tiles, or else transposes the ring to pad less.
+
+    So a large frame is stored in whole tiles already. Small ones would grow too much.
+    """
+    size = math.prod(spec.shape)
+    return size if size < 16 * TILE else size + -size % TILE
+
+
 def empty_ring(spec: Spec, rows: int, envs: int) -> FrameRing:
     """A ring with nothing in it."""
-    frames = jnp.zeros((rows, envs, math.prod(spec.shape)), spec.dtype)
+    frames = jnp.zeros((rows, envs, padded_size(spec)), spec.dtype)
     return FrameRing(frames, jnp.zeros((rows, envs), jnp.int32), jnp.int32(0))
 
 
 def push(ring: FrameRing, frame: Array, first: Bool[Array, " envs"]) -> FrameRing:
     """Writes one frame for each environment over the oldest row."""
-    rows, envs, _ = ring.frames.shape
+    rows, envs, size = ring.frames.shape
     row = ring.clock % rows
     age = jnp.where(first | (ring.clock == 0), 0, ring.ages[(row - 1) % rows] + 1)
-    frames = ring.frames.at[row].set(frame.reshape(envs, -1).astype(ring.frames.dtype))
+    flat = frame.reshape(envs, -1).astype(ring.frames.dtype)
+    frames = ring.frames.at[row].set(jnp.pad(flat, ((0, 0), (0, size - flat.shape[1]))))
     return FrameRing(frames, ring.ages.at[row].set(age), ring.clock + 1)
 
 
@@ -43,7 +55,8 @@ def stacks(
 ) -> Shaped[Array, "batch ..."]:
     """The observations that end at these places. An episode's first frame pads its start."""
     back = jnp.minimum(jnp.arange(spec.stack)[None, ::-1], ring.ages[rows, envs][:, None])
-    frames = ring.frames[(rows[:, None] - back) % len(ring.frames), envs[:, None]]
+    earlier, size = (rows[:, None] - back) % len(ring.frames), math.prod(spec.shape)
+    frames = ring.frames[earlier, envs[:, None], :size]
     return frames.reshape(len(rows), *spec.observation_shape)
 
 

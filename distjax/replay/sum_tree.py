@@ -24,8 +24,9 @@ def total(tree: SumTree) -> Float[Array, ""]:
 def assign(tree: SumTree, slots: Int[Array, " n"], masses: Float[Array, " n"]) -> SumTree:
     """Sets masses. The sums above them are taken anew, so they cannot drift."""
     place = slots // BRANCHES, slots % BRANCHES
-    # A repeated slot takes its largest mass, whatever order the device writes in.
-    levels = [tree[0].at[place].set(0).at[place].max(masses)]
+    # A repeated slot takes its largest mass, whatever order the device writes in. Clearing the
+    # slots first would do too, but XLA would do that early, on a copy of all the leaves.
+    levels = [tree[0].at[place].set(masses).at[place].max(masses)]
     for level in tree[1:]:
         sums = levels[-1][place[0]].sum(axis=-1)
         place = place[0] // BRANCHES, place[0] % BRANCHES

@@ -1,6 +1,7 @@
 """One run's arrays, out of an engine into a checkpoint's folder and back.
 
-The frames travel a slab at a time, so the ring is never in memory twice.
+The frames travel a slab at a time, so the ring is never in memory twice. They are stored without
+the ring's padding.
 """
 
 import functools
@@ -25,12 +26,13 @@ def save_state(folder: Path, engine: Engine, member: int, on_step: Callable[[], 
     for part, tree in _parts(state).items():
         save_tree(folder / part, _pick(tree, index))
     frames = state.replay.ring.frames
-    rows, envs, size = engine.shapes.replay.ring.frames.shape
+    (rows, envs, _), size = engine.shapes.replay.ring.frames.shape, math.prod(engine.spec.shape)
     written = min(rows, int(np.asarray(state.replay.ring.clock)[index]))
     slab_rows = min(rows, math.ceil(SLAB_BYTES / (envs * size * frames.dtype.itemsize)))
     for start in range(0, written, slab_rows):
         count = min(slab_rows, written - start)
-        slab = _read_slab(frames, index, np.int32(start), count, engine.placement.frames_layout)
+        shape = count, envs, size
+        slab = _read_slab(frames, index, np.int32(start), shape, engine.placement.frames_layout)
         save_tree(folder / "replay" / f"frames-{start}-{start + count}", {"frames": slab})
         on_step()
 
@@ -48,7 +50,7 @@ def restore_state(folder: Path, engine: Engine, member: int, on_step: Callable[[
     }
     for path in folder.glob("replay/frames-*"):
         start, end = map(int, path.name.split("-")[1:])
-        shape = (end - start, *frames.shape[-2:])
+        shape = (end - start, frames.shape[-2], math.prod(engine.spec.shape))
         wanted = jax.ShapeDtypeStruct(shape, frames.dtype, sharding=frames.sharding)
         slab = load_tree(path, {"frames": wanted})["frames"]
         frames = _write_slab(frames, index, np.int32(start), slab).block_until_ready()
@@ -76,9 +78,8 @@ def _place(tree: Any, index: tuple[int, ...], part: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnums=(1, 3, 4))
 def _read_slab(
-    frames: jax.Array, index: tuple[int, ...], start: jax.Array, rows: int, layout: Any
+    frames: jax.Array, index: tuple[int, ...], start: jax.Array, shape: tuple[int, ...], layout: Any
 ) -> jax.Array:
-    shape = (rows, *frames.shape[-2:])
     slab = jax.lax.dynamic_slice(frames, (*index, start, 0, 0), (1,) * len(index) + shape)
     return jax.lax.with_sharding_constraint(slab.reshape(shape), layout)
 
@@ -87,4 +88,5 @@ def _read_slab(
 def _write_slab(
     frames: jax.Array, index: tuple[int, ...], start: jax.Array, slab: jax.Array
 ) -> jax.Array:
+    slab = jax.numpy.pad(slab, ((0, 0), (0, 0), (0, frames.shape[-1] - slab.shape[-1])))
     return jax.lax.dynamic_update_slice(frames, slab[(None,) * len(index)], (*index, start, 0, 0))

@@ -1,0 +1,155 @@
+"""What only an accelerator would run, run here on the CPU."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import distjax
+from benchmarks import h100, hlo
+from distjax.ops.kernels.compiler import compiler_options
+from distjax.training import memory, packs, placement
+from distjax.training.engine import Engine
+from distjax.training.pipeline import Pipeline, open_training_stream
+from distjax.training.plan import resolve
+from tests.helpers import assert_trees_close, assert_trees_equal, random_batch, small, tiny
+
+
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """Calling this makes every choice between platforms go the accelerator's way."""
+    taken = set()
+
+    def default_branch(*arguments, default, cpu):
+        taken.add(default)
+        return default(*arguments)
+
+    def switch():
+        monkeypatch.setattr(jax.lax, "platform_dependent", default_branch)
+        jax.clear_caches()
+        return taken
+
+    yield switch
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("recipe", ["rainbow", "nc-qr-dqn", "iqn", "quick"])
+def test_an_accelerators_branches_learn_what_the_cpus_do(recipe, as_accelerator):
+    settings = {"environment.count": 8, "network.hidden": 64, "replay.capacity": 400}
+    settings |= {"replay.warmup": 64, "replay.batch": 8, "optimizer.kind": optax.sgd(1e-3)}
+    config, spec, _ = resolve(distjax.configure(recipe, settings, env="Pong"))
+
+    def change_of_weights():
+        engine = Engine(config, spec, packs.place(config))
+        engine.start([0])
+        before = engine.weights(0)
+        with open_training_stream(config, [0], 0) as stream:
+            pipeline = Pipeline(engine, stream)
+            while pipeline.updates < 2:
+                pipeline.advance()
+        return optax.tree.sub(engine.weights(0), before)
+
+    expected, taken = change_of_weights(), as_accelerator()
+    error = optax.tree.norm(optax.tree.sub(change_of_weights(), expected))
+    assert len(taken) >= 3
+    assert error < 1e-2 * optax.tree.norm(expected)
+
+
+def test_an_accelerator_drops_an_update_that_is_not_finite(as_accelerator):
+    as_accelerator()
+    config, spec, _ = resolve(small(None))
+    agent, key = distjax.make_agent(config, spec), jax.random.PRNGKey(0)
+    batch, update = random_batch(spec, 4), jax.jit(agent.update)
+    state, info = update(jax.jit(agent.init)(key), batch, key)
+    assert info.finite
+    assert optax.tree.get(state.optimizer_state, "mu")["action_output"]["bias"].any()
+    kept, info = update(state, batch._replace(reward=jnp.full(4, jnp.nan)), key)
+    assert not info.finite
+    assert_trees_equal(kept, state)
+
+
+class Card:
+    """A CPU device that says that it is a GPU with this much memory."""
+
+    platform, device_kind = "gpu", "card"
+
+    def __init__(self, free):
+        self.free = free
+
+    def memory_stats(self):
+        return {"bytes_limit": self.free + 1000, "bytes_in_use": 1000}
+
+
+def test_a_card_vmaps_as_many_seeds_as_its_memory_holds(tmp_path, monkeypatch, capsys):
+    config, spec, _ = resolve(small(None))
+    card = Card(2.5 * memory.memory_budget(Engine(config, spec, packs.place(config))).needed)
+    on_cpu, first_device = placement.OneDevice.__init__, jax.local_devices()[:1]
+
+    def on_card(self, device):
+        on_cpu(self, device)
+        self.devices = [card]
+
+    alone = distjax.train(small(tmp_path / "alone"))
+    monkeypatch.setattr(placement.OneDevice, "__init__", on_card)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda: first_device)
+    runs = distjax.train(small(tmp_path / "five", seeds=5))
+    assert "3 of 5 seeds at a time" in capsys.readouterr().out
+    assert_trees_close(distjax.load(runs[0]).params, distjax.load(alone).params, atol=1e-4)
+
+
+def test_the_compiler_knows_the_options_for_a_gpu():
+    assert jax.jit(lambda x: x + 1, compiler_options=compiler_options("gpu"))(1) == 2
+
+
+def test_the_updates_are_queued_before_the_actions_are_awaited(monkeypatch):
+    config, spec, _ = resolve(tiny(settings={"replay.warmup": 0, "target.period": 4}))
+    engine, calls = Engine(config, spec, packs.place(config)), []
+    engine.start([0])
+
+    def spy(owner, name):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *x: calls.append(name) or method(*x))
+
+    with open_training_stream(config, [0], 0) as stream:
+        pipeline = Pipeline(engine, stream)
+        while not pipeline.updates:
+            pipeline.advance()
+        spy(engine, "learn"), spy(engine, "sync_target"), spy(engine.placement, "download")
+        pipeline.advance()
+    assert calls == ["learn", "sync_target", "download"]
+
+
+PROGRAM = """
+%body (p: (s32[], u8[8,128])) -> (s32[], u8[8,128]) {
+  %p = (s32[], u8[8,128]{1,0}) parameter(0)
+  %ring = u8[8,128]{1,0} get-tuple-element(%p), index=1
+  %sum = f32[4]{0} fusion(%ring), kind=kLoop, calls=%fused
+  STEP
+}
+
+ENTRY %main (a: (s32[], u8[8,128])) -> (s32[], u8[8,128]) {
+  %a = (s32[], u8[8,128]{1,0}) parameter(0)
+  ROOT %loop = (s32[], u8[8,128]{1,0}) while(%a), body=%body, backend_config=TRIPS
+}
+"""
+FOUR = '{"known_trip_count":{"n":"4"}}'
+
+
+@pytest.mark.parametrize(
+    ("step", "trips", "faults"),
+    [
+        ("%x = f32[4]{0} all-reduce-start(%sum), to_apply=%add", FOUR, []),
+        ("%x = u8[8,128]{1,0} copy(%ring)", FOUR, ["copies the ring"]),
+        ("%x = u8[2,128]{1,0} all-gather-start(%ring)", FOUR, ["moves frames between devices"]),
+        ("%x = f32[4]{0} conditional(%sum)", FOUR, ["asks the host"]),
+        ("", "{}", ["asks the host"]),
+    ],
+)
+def test_the_check_of_a_gpus_program_finds_each_fault(step, trips, faults):
+    found = hlo.launches(PROGRAM.replace("STEP", step).replace("TRIPS", trips))
+    assert h100.faults(found, temporary_bytes=16, ring_bytes=1024) == faults
+    if not faults:
+        assert sum(launch.times for launch in found) == 8
+        assert h100.bytes_moved(found, indexed={1024}) == 4 * 3 * np.float32(range(4)).nbytes
