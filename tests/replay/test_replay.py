@@ -170,9 +170,9 @@ def test_a_frame_past_two_gigabytes_reads_back():
 
 
 def test_an_atari_frame_fills_whole_tiles_and_comes_back_without_the_padding():
-    replay = distjax.Replay(distjax.Spec((84, 84), 2, "image", "uint8", stack=4), 40, envs=2)
+    replay = Replay(Spec((84, 84), 2, "image", "uint8", stack=4), 40, envs=2)
     frame = np.random.default_rng(0).integers(256, size=(2, 84, 84), dtype=np.uint8)
-    arrival = distjax.Arrival(frame, *np.zeros((2, 2), int), *np.zeros((2, 2), bool))
+    arrival = Arrival(frame, *np.zeros((2, 2), int), *np.zeros((2, 2), bool))
     state = replay.add(replay.init(), arrival)
     assert state.ring.frames.shape[-1] == 56 * 128
     np.testing.assert_array_equal(replay.observation(state)[:, -1], frame)
