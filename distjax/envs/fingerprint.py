@@ -131,7 +131,8 @@ class _Hasher:
         elif isinstance(value, type | types.BuiltinFunctionType | np.ufunc):
             yield value.__name__
         elif isinstance(value, gymnasium.Space):
-            yield type(value), {k: v for k, v in vars(value).items() if k != "_np_random"}
+            # Not its attributes, among which it keeps a generator and caches.
+            yield repr(value), getattr(value, "low", None), getattr(value, "high", None)
         else:
             yield type(value)
             is_data = dataclasses.is_dataclass(value) or isinstance(value, _RECORDS)

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import flax.linen as nn
+import gymnasium
 import jax
 import numpy as np
 import optax
@@ -163,6 +164,15 @@ def test_an_edited_environment_is_another_experiment(shop, old, new):
 def test_the_rest_of_its_file_may_change(shop, old, new):
     assert shop(old, new).progress().finished
     assert distjax.train(small(shop(old, new).path, "shop:Shop-v0")).progress().finished
+
+
+def test_using_a_space_does_not_change_its_environment(tmp_path):
+    class Fresh(toys.Pictures):
+        observation_space = gymnasium.spaces.Box(0, 255, (6, 5, 3), np.uint8)
+
+    distjax.train(small(tmp_path, register(Fresh)))
+    print(Fresh.observation_space, Fresh.observation_space.sample())
+    assert distjax.train(small(tmp_path, register(Fresh))).progress().finished
 
 
 def test_the_user_can_vouch_for_changed_code(tmp_path):
