@@ -55,8 +55,8 @@ def _table(r: dict[str, Any]) -> str:
         + f"; a full replay is {r['full_replay_bytes'] / 1e9:.2f} GB",
         "matrix rate": f"{r['matmul_share']:.0%} of the {r['matmul_gflops']:,.0f} GFLOP/s measured",
         "evaluation": f"{r['evaluation_steps_per_second']:,.0f} steps/s",
-        "200M frames": f"{r['hours_for_200m_frames']:,.1f} hours, with {r['evaluation_hours']:,.1f} "
-        f"of evaluation if an episode lasts {r['assumed_episode_steps']:,} steps",
+        "200M frames": f"{r['hours_for_200m_frames']:,.1f} hours, {r['evaluation_hours']:,.1f} "
+        f"of them evaluating, if an episode lasts {r['assumed_episode_steps']:,} steps",
     }
     title = f"{r['recipe']} on {r['env']}: {r['device']}, {r['backend']}, JAX {r['jax']}"
     lines = (f"{name:13}{value}" for name, value in rows.items())

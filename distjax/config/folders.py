@@ -6,6 +6,8 @@ from pathlib import Path
 from distjax.config.settings import Config
 
 CONFIG = "config.json"
+# Marks a folder as a sweep's, whose runs are in VARIANT/GAME/seed-N.
+SWEEP_MARK = "sweep.json"
 
 
 def folder_name(text: str) -> str:

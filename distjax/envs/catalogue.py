@@ -28,6 +28,7 @@ class Description:
         note: Why ale-py serves, where envpool was tried and cannot load.
         observation_space: Of a Gymnasium environment, as JSON.
         fingerprint: Of a Gymnasium environment's code and arguments.
+        is_own: It is neither an Atari game nor one of Gymnasium's.
     """
 
     env: str
@@ -36,6 +37,7 @@ class Description:
     note: str | None = None
     observation_space: dict[str, Any] | None = None
     fingerprint: str | None = None
+    is_own: bool = False
 
 
 def canonical_name(env: str) -> str:
@@ -135,4 +137,5 @@ def _describe_gymnasium(env: str, settings: Environment) -> Description:
         except Exception as error:
             raise UserCodeError(f"{name} fails on its first step", error) from error
         space = space_to_json(stream.envs[0].observation_space)
-    return Description(name, settings, stream.spec, None, space, fingerprint(entry))
+    is_own = not str(entry.entry_point).startswith("gymnasium.")
+    return Description(name, settings, stream.spec, None, space, fingerprint(entry), is_own)

@@ -51,9 +51,15 @@ class Encoder:
         parts = [leaf.flatten(leaf.stack(values)) for leaf, values in columns]
         return np.concatenate(parts, axis=1, dtype=self._spec.dtype, casting="unsafe")
 
+    def is_batched_by_part(self, observations: Any) -> bool:
+        """Whether this is a Dict or a Tuple of batches, and not a list of observations."""
+        if isinstance(self.space, spaces.Tuple) and isinstance(observations, tuple):
+            return any(isinstance(part, np.ndarray) for part in observations)
+        return isinstance(self.space, spaces.Dict) and isinstance(observations, Mapping)
+
     def batch(self, observations: Any) -> np.ndarray:
         """The frames of a list of observations, or of a vector environment's batch."""
-        if self._is_composite and _is_batched_by_part(self.space, observations):
+        if self.is_batched_by_part(observations):
             observations = iterate(batch_space(self.space), observations)
         elif not self._is_flattened and isinstance(observations, np.ndarray):
             return self._leaves[0].stack(observations).astype(self._spec.dtype, copy=False)
@@ -161,10 +167,3 @@ def _leaf_values(space: Any, observation: Any) -> Iterator[Any]:
             yield from _leaf_values(part, value)
     else:
         yield observation
-
-
-def _is_batched_by_part(space: Any, observations: Any) -> bool:
-    """Whether this is a Dict or a Tuple of batches, and not a list of observations."""
-    if isinstance(space, spaces.Dict):
-        return isinstance(observations, Mapping)
-    return isinstance(observations, tuple) and any(isinstance(x, np.ndarray) for x in observations)

@@ -10,7 +10,7 @@ from distjax.config.values import SETTINGS, chosen, flag, from_json, get, to_jso
 from distjax.training import archive
 from distjax.training.archive import Archive
 from distjax.training.lock import LEASE, LOCK
-from distjax.training.record import Job, versions
+from distjax.training.record import Job
 from distjax.training.run import SET_ASIDE, Run
 
 START_OVER = "--restart (restart=True) sets it aside and starts over"
@@ -19,10 +19,6 @@ _FREE = re.compile(
     r"frames|seeds|out|name|eval\..*|checkpoint\..*|devices\.(vmap|hosts|rank|coordinator)"
 )
 _HOW_IT_IS_SCORED = ("eval.epsilon", "eval.noise")
-# A fingerprint is made from bytecode or from a traced program, which these may change.
-_BEHIND_FINGERPRINTS = {"env": ("python",)} | dict.fromkeys(
-    BUILT_IN, ("distjax", "jax", "flax", "optax")
-)
 
 
 class Occupied(ConfigError):
@@ -55,7 +51,7 @@ def check_same_settings(job: Job) -> None:
         differences.append(f"the environment was {run.spec}, now {job.spec}")
     if differences:
         raise another_run(run, differences)
-    if has_ended(job):
+    if says_finished(job):
         for path in changed.intersection(_HOW_IT_IS_SCORED):
             raise Occupied(
                 f"{run.path} is finished, and was scored with {flag(path)} {get(earlier, path)}: "
@@ -65,35 +61,22 @@ def check_same_settings(job: Job) -> None:
 
 def check_same_code(job: Job) -> list[str]:
     """Refuses changed parts or a changed environment. Returns a note of what cannot be compared."""
-    record, changed, unknown = job.run.record, [], []
-    names = from_json(to_json(job.config))
-    for path, now in job.fingerprints.items():
-        then = record["fingerprints"].get(path)
-        upgraded = any(
-            _release(record["versions"], package) != _release(versions(), package)
-            for package in _BEHIND_FINGERPRINTS[path]
-        )
-        same_name = get(names, path) == get(job.run.config, path)
-        if then is None or (then != now and upgraded and same_name):
-            unknown += [flag(path)] * is_own(get(names, path))
-        elif then != now:
-            changed.append(f"{flag(path)} {get(names, path)}")
+    earlier, names = job.run.record["fingerprints"], from_json(to_json(job.config))
+    changed = [path for path, now in job.fingerprints.items() if earlier.get(path, now) != now]
     if changed:
+        parts = " and ".join(f"{flag(path)} {get(names, path)}" for path in changed)
         raise Occupied(
-            f"{job.run.path} holds another run (the code or arguments of {' and '.join(changed)} "
-            f"have changed): choose another --out; {START_OVER}; if the change does not alter "
-            "the experiment, --allow-code-change (allow_code_change=True) goes on with it"
+            f"{job.run.path} holds another run (the code or arguments of {parts} have changed, or "
+            f"the libraries under them): choose another --out; {START_OVER}; if it is still the "
+            "same experiment, --allow-code-change (allow_code_change=True) goes on with it"
         )
+    own = [path for path in job.fingerprints if path != "env" or job.own_env]
+    unknown = " and ".join(flag(path) for path in own if path not in earlier)
     doubt = (
-        f"{job.run.path} was written by other versions, so its {' and '.join(unknown)} cannot be "
-        f"compared with today's, and is taken to be the same; if it is not, {START_OVER}"
+        f"{job.run.path} has no record of its code, so its {unknown} cannot be compared with "
+        f"today's, and is taken to be the same; if it is not, {START_OVER}"
     )
     return [doubt] if unknown else []
-
-
-def _release(known: dict[str, str], package: str) -> list[str]:
-    # Python's bytecode stays the same through the patches of a release.
-    return known.get(package, "").split(".")[: 2 if package == "python" else None]
 
 
 def check_intact(run: Run) -> None:
@@ -113,15 +96,15 @@ def check_intact(run: Run) -> None:
         raise Occupied(f"{error}; {advice}") from None
 
 
-def has_ended(job: Job) -> bool:
-    """Whether the newest checkpoint says that all of the job is done."""
+def says_finished(job: Job) -> bool:
+    """Whether the newest checkpoint says that all of the job is done. Its files are not read."""
     progress = job.run.progress()
     return progress.finished and progress.frames >= job.config.frames
 
 
 def is_finished(job: Job) -> bool:
     """Whether the folder already holds all that the job asks for, undamaged."""
-    return has_ended(job) and job.run.checkpoints()[-1].is_whole()
+    return says_finished(job) and job.run.checkpoints()[-1].is_whole()
 
 
 def resumable(run: Run) -> list[Archive]:

@@ -32,7 +32,7 @@ class Guard:
 
     def __init__(self, stall_seconds: float | None = None) -> None:
         self.signal = 0
-        self.paused = False  # another device's run has failed
+        self.another_failed = False  # the run on another device
         self._stall_seconds = stall_seconds or math.inf
         self._last_acts: dict[int, Callable[[], None]] = {}
         self._quiet_seconds: dict[int, int] = {}
@@ -43,7 +43,7 @@ class Guard:
     @property
     def stop(self) -> int:
         """The signal that the loops should stop for, or 0."""
-        return self.signal or (signal.SIGTERM if self.paused else 0)
+        return self.signal or (signal.SIGTERM if self.another_failed else 0)
 
     def beat(self) -> None:
         """Says that this thread's work has moved on."""

@@ -11,7 +11,7 @@ from distjax.config.errors import RunError
 from distjax.config.games import find_game
 from distjax.config.settings import Config
 from distjax.config.values import chosen, replace
-from distjax.envs import usable_cores
+from distjax.envs import CannotOpen, usable_cores
 from distjax.training import claim, hosts, set_aside
 from distjax.training.archive import Archive, numbered
 from distjax.training.cache import use_compilation_cache
@@ -21,7 +21,7 @@ from distjax.training.guards import Guard
 from distjax.training.lock import lock
 from distjax.training.loop import Diverged, Loop
 from distjax.training.memory import plain_when_out_of_memory
-from distjax.training.packs import Dealer, Pack
+from distjax.training.packs import Dealer, Pack, wants_vmap
 from distjax.training.plan import plan, seed_configs
 from distjax.training.record import Job, amend_record, record_code
 from distjax.training.run import Run
@@ -51,40 +51,48 @@ def train(
         use_compilation_cache()
         launch = _Launch(guard, Display(quiet, hosts.is_lead()), restart, allow_code_change)
         jobs = [launch.plan(member) for member in seed_configs(config)]
-        with plain_when_out_of_memory():
-            launch.train_past_divergence([job for job in jobs if launch.has_work(job)])
+        for note in (note for job in jobs for note in job.notes):
+            launch.display.warn(note)
+        finished = [job for job in jobs if not restart and claim.is_finished(job)]
+        for job in finished:
+            launch.leave_finished(job)
+        try:
+            with plain_when_out_of_memory():
+                launch.train([job for job in jobs if not any(job is done for done in finished)])
+        except Exception as error:
+            if restart and (isinstance(error, RunError) or hasattr(error, "__notes__")):
+                error.add_note("to resume, leave out --restart")
+            raise
     runs = [Run(job.run) for job in jobs]
     return runs[0] if config.seeds == 1 else runs
 
 
 class _Launch:
-    def __init__(self, guard: Guard, display: Display, restart: bool, any_code: bool) -> None:
-        self.guard, self.display, self.restart, self.any_code = guard, display, restart, any_code
+    def __init__(
+        self, guard: Guard, display: Display, restart: bool, allow_code_change: bool
+    ) -> None:
+        self.guard, self.display = guard, display
+        self.restart, self.allow_code_change = restart, allow_code_change
 
     def plan(self, config: Config) -> Job:
         job = plan(config, self.restart)
         job = job._replace(fingerprints=job.fingerprints | part_fingerprints(job.config, job.spec))
         self.guard.beat()
-        if job.run.exists() and not (self.restart or self.any_code):
+        if job.run.exists() and not (self.restart or self.allow_code_change):
             job = job._replace(notes=(*job.notes, *claim.check_same_code(job)))
         return job
 
-    def has_work(self, job: Job) -> bool:
-        """Says what the user must know of the job. A finished one has only its record renewed."""
-        for note in job.notes:
-            self.display.warn(note)
-        if self.restart or not claim.is_finished(job):
-            return True
+    def leave_finished(self, job: Job) -> None:
+        """Changes only its record, and only if it was set to go further or to accept new code."""
         self.display.say(f"{job.run.path} is finished; a larger --frames extends it")
         was_longer = job.run.config.frames > job.config.frames
-        if hosts.is_lead() and (self.any_code or was_longer):
+        if hosts.is_lead() and (self.allow_code_change or was_longer):
             with lock(job.run.path):
                 amend_record(job.run, frames=job.config.frames, horizon=job.config.horizon)
-                if self.any_code:
+                if self.allow_code_change:
                     record_code(job)
-        return False
 
-    def train_past_divergence(self, jobs: list[Job]) -> None:
+    def train(self, jobs: list[Job]) -> None:
         """Seeds are independent: when one diverges, the others go on from their checkpoints."""
         failures = []
         while jobs:
@@ -95,7 +103,13 @@ class _Launch:
                 failures.append(str(error))
                 diverged = {run.path for run in error.runs}
                 jobs = [j for j in jobs if j.run.path not in diverged and not claim.is_finished(j)]
-            self.guard.paused = self.restart = False
+            except CannotOpen:
+                if len(jobs) == 1 or not wants_vmap(jobs[0].config):
+                    raise
+                # The simulator has too few copies for all seeds at once, so they take turns.
+                in_turn = {"devices.vmap": False}
+                jobs = [job._replace(config=replace(job.config, in_turn)) for job in jobs]
+            self.guard.another_failed = self.restart = False
         if failures:
             raise RunError("; ".join(failures))
 
@@ -121,7 +135,7 @@ class _Launch:
                 self.display.say(f"the earlier run is now in {folder}")
         elif job.run.exists():  # another process may have come and gone since the plan was made
             claim.check_same_settings(job)
-            if not self.any_code:
+            if not self.allow_code_change:
                 claim.check_same_code(job)
 
     def _run_side_by_side(self, queues: list[list[Pack]]) -> None:
@@ -142,7 +156,7 @@ class _Launch:
         with ThreadPoolExecutor(len(queues)) as pool:
             for future in as_completed([pool.submit(run, queue) for queue in queues]):
                 if future.exception():
-                    self.guard.paused = True
+                    self.guard.another_failed = True
                     future.result()
 
     def _announce(self, jobs: list[Job], dealer: Dealer, queues: list[list[Pack]]) -> None:

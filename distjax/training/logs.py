@@ -1,5 +1,6 @@
 """A run's JSON-lines logs and TensorBoard events, which can be wound back to a checkpoint."""
 
+import contextlib
 import json
 import math
 import os
@@ -36,8 +37,14 @@ class Logs:
     def append(self, log: str, rows: list[Row]) -> None:
         """Adds rows to one of the JSON-lines logs."""
         text = "".join(json.dumps(_finite(row)) + "\n" for row in rows)
-        with (self._folder / f"{log}.jsonl").open("a", encoding="utf-8") as file:
-            file.write(text)
+        path = self._folder / f"{log}.jsonl"
+        size = path.stat().st_size
+        try:
+            with path.open("a", encoding="utf-8") as file:
+                file.write(text)
+        except OSError:
+            os.truncate(path, size)  # half a row would spoil the next
+            raise
 
     def plot(self, frames: int, scalars: dict[str, Any]) -> None:
         """Adds points to TensorBoard's curves."""
@@ -51,7 +58,8 @@ class Logs:
         return {path.name: path.stat().st_size for path in self._files()}
 
     def close(self) -> None:
-        self._events.close()
+        with contextlib.suppress(OSError):  # all that the disk would take has been flushed
+            self._events.close()
 
     def _write_event(self, event: Any) -> None:
         event.wall_time = time.time()

@@ -216,7 +216,7 @@ class Loop:
             error.add_note(f"the run is saved at {frames:,} frames, and the same command resumes")
 
     def _save_if_stuck_outside(self) -> None:
-        if self.config.devices.hosts == 1 and self.shield.hold_for_good():
+        if self.config.devices.hosts == 1 and self.shield.freeze():
             self._checkpoint()
 
     def _stop_diverged(self, failed: list[Recorder]) -> None:

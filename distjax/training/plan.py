@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from distjax.config.build import checked, fill_head, normalised, with_head_sizes
 from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError
-from distjax.config.folders import seed_folders
+from distjax.config.folders import SWEEP_MARK, seed_folders
+from distjax.config.games import find_game
 from distjax.config.settings import MAX_COUNT, Config
 from distjax.config.spec import Spec
 from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, to_json
@@ -22,7 +23,7 @@ _OF_THE_LAUNCH = re.compile(
     r"seeds|out|checkpoint\.stall_seconds|devices\.(vmap|hosts|rank|coordinator)"
 )
 # These values leave the choice to distjax, and a run keeps the one that was made for it.
-_LEFT_OPEN = {"horizon": None, "name": None, "environment.backend": "auto"}
+_AUTOMATIC = {"horizon": None, "name": None, "environment.backend": "auto"}
 
 
 class Resolved(NamedTuple):
@@ -70,21 +71,27 @@ def plan(config: Config, restart: bool = False) -> Job:
     """
     assert config.out is not None
     run, given = Run(config.out), chosen(config)
-    given -= {path for path, value in _LEFT_OPEN.items() if get(config, path) == value}
-    open_again = {"horizon", "checkpoint.stall_seconds"} - given  # as in a copy of `Run.config`
-    config = replace(config, dict.fromkeys(open_again))
+    given -= {path for path, value in _AUTOMATIC.items() if get(config, path) == value}
+    # A copy of `Run.config` holds values for these that were meant for its own launch only.
+    config = replace(config, dict.fromkeys({"horizon", "checkpoint.stall_seconds"} - given))
     if not run.exists():
         claim.check_is_empty(run.path)
     if restart or not run.exists():
-        if not restart and (sibling := _other_seed(config, given, run)):
-            config, _, notes = _as_first_launched(config, given, sibling)
+        if not restart and (sibling := _sibling(config, given, run)):
+            config, notes = _as_first_launched(config, given, sibling)
             return _job(config, run, given, notes)
         job = _job(config, run, given)
         # A `Config` built by hand has chosen everything, but has asked only for what it altered.
         check_effect(job.config, _altered(job.config, Config(), given))
         return job
-    config, given, notes = _as_first_launched(config, given, run)
-    job = _job(config, run, given, notes)
+    earlier = run.config
+    if config.recipe != earlier.recipe:
+        raise claim.another_run(run, [f"the recipe was {earlier.recipe}, now {config.recipe}"])
+    if canonical_name(config.env) != earlier.env:
+        raise claim.another_run(run, [f"--env was {earlier.env}, now {config.env}"])
+    config, notes = _as_first_launched(config, given, run)
+    given |= chosen(earlier) & _AUTOMATIC.keys()
+    job = _job(config, run, given, notes)._replace(first_horizon=run.record["first_horizon"])
     claim.check_same_settings(job)
     check_effect(job.config, _altered(job.config, run.config, given & {"checkpoint.snapshots"}))
     claim.check_intact(run)
@@ -101,6 +108,7 @@ def _job(config: Config, run: Run, given: set[str], notes: tuple[str, ...] = ())
         {"env": found.fingerprint} if found.fingerprint else {},
         found.observation_space,
         notes + ((found.note,) if found.note else ()),
+        found.is_own,
     )
 
 
@@ -108,50 +116,51 @@ def _altered(config: Config, other: Config, paths: set[str]) -> list[str]:
     return [path for path in paths if get(config, path) != get(other, path)]
 
 
-def _other_seed(config: Config, given: set[str], run: Run) -> Run | None:
-    """A seed beside this one that the same command has begun, whose defaults this one shares."""
+def _sibling(config: Config, given: set[str], run: Run) -> Run | None:
+    """A run that the same command has begun: another seed, or in a sweep another Atari game."""
     if not re.fullmatch(r"seed-\d+", run.path.name):
         return None
     asked = from_json(to_json(replace(config, {"env": canonical_name(config.env)})))
-    compared = [p for p in given - {"seed", "frames"} if not _OF_THE_LAUNCH.fullmatch(p)]
-    for other in map(Run, run.path.parent.glob("seed-*")):
+    folders, is_atari = run.path.parent.glob("seed-*"), find_game(asked.env)
+    if is_atari and (run.path.parent.parent.parent / SWEEP_MARK).exists():
+        folders = run.path.parent.parent.glob("*/seed-*")
+    for other in map(Run, folders):
         with contextlib.suppress(ConfigError):
-            if not _altered(asked, other.config, {"recipe", "env", *compared}):
+            paths = (given | chosen(other.config)) - {"env", "seed", "frames"}
+            same_kind = other.config.env == asked.env or (is_atari and find_game(other.config.env))
+            compared = {"recipe", *(path for path in paths if not _OF_THE_LAUNCH.fullmatch(path))}
+            if same_kind and not _altered(asked, other.config, compared):
                 return other
     return None
 
 
-def _as_first_launched(
-    config: Config, given: set[str], run: Run
-) -> tuple[Config, set[str], tuple[str, ...]]:
+def _as_first_launched(config: Config, given: set[str], run: Run) -> tuple[Config, tuple[str, ...]]:
     """Takes from the folder what neither its command nor this one chose.
 
     A setting that only the earlier command chose has today's default. Leaving out a flag thus asks
     for another experiment, and does not bring back the result that the flag gave.
     """
     earlier = run.config
-    if config.recipe != earlier.recipe:
-        raise claim.another_run(run, [f"the recipe was {earlier.recipe}, now {config.recipe}"])
-    if canonical_name(config.env) != earlier.env:
-        raise claim.another_run(run, [f"--env was {earlier.env}, now {config.env}"])
-    still_chosen = given | (chosen(earlier) & _LEFT_OPEN.keys())
     kept: dict[str, Any] = {
         path: get(earlier, path)
         for path in SETTINGS
-        if path not in (*given, "seed")
-        and (path in _LEFT_OPEN or path not in chosen(earlier))
+        if path not in (*given, "seed", "env")
+        and (path in _AUTOMATIC or path not in chosen(earlier))
         and not _OF_THE_LAUNCH.fullmatch(path)
     }
-    if "horizon" not in still_chosen and kept.get("frames", config.frames) != earlier.frames:
+    if (
+        "horizon" not in given | chosen(earlier)
+        and kept.get("frames", config.frames) != earlier.frames
+    ):
         kept["horizon"] = None  # the schedules stretch with the run
     today = with_head_sizes(config)
     outdated = [
         f"{flag(path)} {value}"
         for path, value in kept.items()
-        if get(today, path) not in (value, None) and path not in (*_LEFT_OPEN, "env")
+        if get(today, path) not in (value, None) and path not in _AUTOMATIC
     ]
     note = (
         f"{run.path} keeps settings that are not today's defaults ({', '.join(outdated)}); "
         + claim.START_OVER
     )
-    return replace(config, kept), still_chosen, (note,) * bool(outdated)
+    return replace(config, kept), (note,) * bool(outdated)

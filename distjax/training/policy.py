@@ -114,7 +114,7 @@ class Policy:
     def _batch(self, observations: Any) -> Any:
         """The frames that the network takes. Values that are being traced cannot be checked."""
         shape, encoder = self.spec.observation_shape, self._own_observations
-        frames = _as_array(observations)
+        frames = None if encoder.is_batched_by_part(observations) else _as_array(observations)
         if frames is not None:
             if self.spec.stack > 1 and frames.shape[1:] == (*shape[1:], shape[0]):
                 observations = frames = frames.transpose(0, 3, 1, 2)

@@ -26,6 +26,8 @@ class Job(NamedTuple):
     Attributes:
         chosen: The settings that the user gave.
         fingerprints: Of the environment and of the user's own parts, by setting.
+        own_env: The environment is the user's own.
+        first_horizon: That of the first launch, if this is a later one.
         notes: What the user must be told before trusting its results.
     """
 
@@ -36,6 +38,8 @@ class Job(NamedTuple):
     fingerprints: dict[str, str] = {}  # noqa: RUF012
     observation_space: dict[str, Any] | None = None
     notes: tuple[str, ...] = ()
+    own_env: bool = False
+    first_horizon: int | None = None
 
 
 @functools.cache
@@ -53,6 +57,7 @@ def write_record(job: Job, saved: bool) -> None:
     about = {
         "chosen": sorted(job.chosen),
         "fingerprints": job.fingerprints,
+        "first_horizon": job.first_horizon or job.config.horizon,
         "saved": saved,
         "spec": dataclasses.asdict(job.spec),
         "observation_space": job.observation_space,

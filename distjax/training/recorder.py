@@ -30,7 +30,7 @@ RECENT_EPISODES = 20
 
 
 class CannotSave(RunError):
-    """The disk took no checkpoint or snapshot."""
+    """The disk did not take a row, a checkpoint or a snapshot."""
 
 
 class Candidate(NamedTuple):
@@ -100,10 +100,11 @@ class Recorder:
         self._recent_scores.extend(episode["score"] for episode in episodes)
         row = row | {"score": self.recent_score}
         if self._logs:
-            self._logs.append("episodes", episodes)
-            self._logs.append("metrics", [row])
             curves = {f"train/{name}": value for name, value in row.items() if name != "frames"}
-            self._logs.plot(row["frames"], curves)
+            with _writing(self.job.run.path):
+                self._logs.append("episodes", episodes)
+                self._logs.append("metrics", [row])
+                self._logs.plot(row["frames"], curves)
 
     def candidate(self, final: bool) -> Candidate:
         """This moment's weights."""
@@ -122,8 +123,9 @@ class Recorder:
             progress.best_frames, progress.best_mean, self._best = frames, mean, weights
         if self._logs:
             row = {"frames": frames, "run_seconds": round(seconds, 3), "mean": mean, "final": final}
-            self._logs.append("evaluations", [row | evaluation._asdict()])
-            self._logs.plot(frames, {"eval/score": mean})
+            with _writing(self.job.run.path):
+                self._logs.append("evaluations", [row | evaluation._asdict()])
+                self._logs.plot(frames, {"eval/score": mean})
 
     def snapshot(self) -> None:
         """Keeps the weights for good, with some states from the replay to probe them on."""
@@ -149,7 +151,8 @@ class Recorder:
         if progress.clock != saved.clock or not has_best:
             self._save_arrays()
         elif self._newest is not None and hosts.is_lead():
-            self._newest.amend(dataclasses.asdict(progress))
+            with _writing(self._newest.path):
+                self._newest.amend(dataclasses.asdict(progress))
         self._saved_progress = dataclasses.replace(progress)
 
     def _save_arrays(self) -> None:
@@ -188,11 +191,20 @@ class Recorder:
     @contextlib.contextmanager
     def _draft(self, path: Path) -> Iterator[Path]:
         try:
-            yield archive.draft_of(path)
-        except OSError as error:
-            cause = "no space left on the disk" if error.errno == errno.ENOSPC else str(error)[:200]
+            with _writing(path):
+                yield archive.draft_of(path)
+        except CannotSave:
             archive.remove_drafts(path.parent)
-            raise CannotSave(
-                f"cannot save {path}: {cause}; the same command resumes from the last checkpoint"
-            ) from error
+            raise
         hosts.barrier()
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "no space left on the disk" if error.errno == errno.ENOSPC else str(error)[:200]
+        raise CannotSave(
+            f"cannot save {path}: {cause}; the same command resumes from the last checkpoint"
+        ) from error

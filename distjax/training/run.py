@@ -20,6 +20,7 @@ LOGS = ("metrics", "episodes", "evaluations")
 SET_ASIDE = "set-aside"
 _NOT_SETTINGS = (
     "format_version", "spec", "versions", "chosen", "fingerprints", "observation_space", "saved",
+    "first_horizon",
 )  # fmt: skip
 
 Row = dict[str, Any]
@@ -188,6 +189,7 @@ class Run(os.PathLike):
             "chosen": chosen,
             "fingerprints": {},
             "observation_space": None,
+            "first_horizon": config.horizon,
             "saved": saved,
         }
 

@@ -41,7 +41,7 @@ class Shield:
         nothing = Step(self._step.frame, *map(np.zeros_like, self._step[1:]))
         return nothing._replace(first=np.ones(self.count, bool))
 
-    def hold_for_good(self) -> bool:
-        """From another thread: whether the loop is inside `recv`, which it will never leave."""
+    def freeze(self) -> bool:
+        """Keeps the loop from ever leaving `recv` again, and says whether it is in there now."""
         self._gate.acquire()
         return self._waiting

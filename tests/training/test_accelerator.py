@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from distjax.ops.kernels.compiler import compiler_options
 
 import distjax
 from benchmarks import h100, hlo
-from distjax.ops.kernels.compiler import compiler_options
 from distjax.training import memory, packs, placement
 from distjax.training.engine import Engine
 from distjax.training.pipeline import Pipeline, open_training_stream

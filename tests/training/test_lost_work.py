@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -173,7 +174,28 @@ def test_a_simulator_that_opens_only_once_is_trained_and_evaluated(tmp_path):
     run = distjax.train(small(tmp_path / "one", env, environment={"count": 1}))
     assert [row["lengths"] for row in run.evaluations()] == [[10] * 2, [10] * 3]
     assert distjax.load(run).evaluate(4).lengths == [10] * 4
+    settings = {"environment.count": 1, "devices.vmap": True}
+    runs = distjax.train(small(tmp_path / "seeds", env, settings, seeds=3))
+    assert all(run.progress().finished for run in runs)
     assert Licensed.taken == 0
+
+
+def test_half_a_row_on_a_full_disk_does_not_spoil_the_log(run, monkeypatch):
+    opened = Path.open
+
+    def fills_up(path, mode="r", **options):
+        file = opened(path, mode, **options)
+        if mode == "a" and path.name == "metrics.jsonl":
+            file.write('{"fra')
+            file.close()
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return file
+
+    with monkeypatch.context() as patch, pytest.raises(distjax.RunError, match="no space left"):
+        patch.setattr(Path, "open", fills_up)
+        distjax.train(small(run.path, frames=200))
+    assert run.metrics()[-1]["frames"] == 120
+    assert distjax.train(small(run.path, frames=200)).metrics()[-1]["frames"] == 200
 
 
 def test_only_a_run_that_asks_for_it_is_ended_by_a_stall(finished):
@@ -199,6 +221,8 @@ def test_other_files_beside_and_above_the_seeds_are_ignored(tmp_path):
     (tmp_path / "report").mkdir()
     (tmp_path / "slurm-1.out").touch()
     (tmp_path / "config.json").write_text('{"theme": "dark"}')
+    distjax.train(small(tmp_path / "seed-0", frames=160))
+    assert agents_in(tmp_path) == ["dqn"]
     runs = distjax.train(small(tmp_path, seeds=2, frames=160))
     assert [run.progress().frames for run in runs] == [160, 160]
     assert agents_in(tmp_path) == ["dqn"]

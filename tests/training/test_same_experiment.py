@@ -17,6 +17,8 @@ import pytest
 
 import distjax
 from distjax.config import build
+from distjax.training.plan import plan
+from distjax.training.record import write_record
 from tests import toys
 from tests.helpers import agents_in, contents, register, small, tiny
 
@@ -212,6 +214,24 @@ def test_the_same_command_goes_on_after_the_defaults_have_changed(tmp_path, monk
         assert run.progress().frames == 160
         for group in ("optimizer", "target", "head"):
             assert getattr(run.config, group) == getattr(earlier, group)
+
+
+def test_a_seed_takes_nothing_from_a_neighbour_with_another_command(tmp_path):
+    distjax.train(small(tmp_path / "seed-0", horizon=500, name="long"))
+    config = distjax.train(small(tmp_path / "seed-1", seed=1)).config
+    assert (config.horizon, config.name) == (120, "dqn")
+
+
+def test_a_sweeps_other_games_keep_the_defaults_that_it_began_with(tmp_path, monkeypatch):
+    (tmp_path / "sweep.json").touch()
+    began = plan(distjax.configure("c51", env="Pong", out=tmp_path / "c51/Pong/seed-0"))
+    began.run.path.mkdir(parents=True)
+    write_record(began, saved=False)
+    monkeypatch.setitem(distjax.RECIPES["c51"].settings, "target.n", 5)
+    for folder, n in (("c51/Qbert/seed-0", 1), ("other/Qbert/seed-0", 5)):
+        assert (
+            plan(distjax.configure("c51", env="Qbert", out=tmp_path / folder)).config.target.n == n
+        )
 
 
 def test_a_run_of_format_1_goes_on_with_its_own_settings_and_keeps_its_logs(tmp_path):

@@ -113,6 +113,12 @@ def test_a_policy_plays_in_the_users_own_loop(tmp_path, name):
     assert_trees_equal(distjax.load(tmp_path).q_values(seen), values)
 
 
+def test_a_vector_batch_is_not_taken_for_flattened_frames(tmp_path):
+    space = Tuple([Discrete(2)] * 2)
+    policy = distjax.load(distjax.train(small(tmp_path, register(Slips, space=space))))
+    assert policy.act((np.zeros(4, int), np.ones(4, int))).shape == (4,)
+
+
 @pytest.mark.parametrize(
     ("space", "observations", "message"),
     [

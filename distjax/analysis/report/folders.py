@@ -55,6 +55,8 @@ def _read_run(run: Run, notes: list[str]) -> Curve:
     rows = [row for row in rows if row["mean"] is not None]
     points = [(_due_at(row, config), row["run_seconds"] / 3600, row["mean"]) for row in rows]
     settings = {path: get(config, path) for path in SETTINGS if not _INCIDENTAL.fullmatch(path)}
+    # A seed that has been extended began as the others did.
+    settings["horizon"] = run.record["first_horizon"]
     return Curve(
         plain_name(config.name or config.recipe),
         plain_name(config.env),

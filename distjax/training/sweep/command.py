@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distjax.config.errors import ConfigError, RunError
+from distjax.config.folders import SWEEP_MARK
 from distjax.config.parts import BUILT_IN, is_own
 from distjax.config.values import get
 from distjax.training import archive, claim, set_aside
@@ -19,9 +20,6 @@ from distjax.training.run import Run
 from distjax.training.sweep import local, probe, slurm
 from distjax.training.sweep.file import SweepFile, read_sweep
 from distjax.training.sweep.tasks import Entry, entries, tasks
-
-# Marks the folder as a sweep's.
-RECORD = "sweep.json"
 
 
 def sweep(
@@ -49,11 +47,13 @@ def sweep(
         allow_code_change: Take the user's changed parts or environments for the same experiment.
     """
     content, out = read_sweep(Path(file), settings or {}), Path(out).expanduser().absolute()
-    if not (out / RECORD).exists():
-        claim.check_is_empty(out, RECORD + archive.UNFINISHED)
+    if not (out / SWEEP_MARK).exists():
+        claim.check_is_empty(out, SWEEP_MARK + archive.UNFINISHED)
     runs = entries(content, out)
     queued = _queued_jobs(runs)
-    to_train = () if status else {e.label for e in runs if e.refusal or not claim.has_ended(e.job)}
+    to_train = (
+        () if status else {e.label for e in runs if e.refusal or not claim.says_finished(e.job)}
+    )
     traced = _trace([entry for entry in runs if _has_own_parts(entry) or entry.label in to_train])
     runs = [_with_code_checked(entry, traced, allow_code_change, restart) for entry in runs]
     for note in dict.fromkeys(note for entry in runs for note in entry.job.notes):
@@ -70,7 +70,7 @@ def sweep(
         if on_slurm and _todo(runs, queued):
             slurm.check_available()
         with lock(out, "another sweep is running"):
-            archive.write_json(out / RECORD, {"file": str(file)})
+            archive.write_json(out / SWEEP_MARK, {"file": str(file)})
             queued = _queued_jobs(runs)  # another sweep may have ended since they were read
             runs = [_made_ready(entry, content, queued, allow_code_change) for entry in runs]
             todo = _todo(runs, queued)
@@ -112,13 +112,13 @@ def _trace(runs: list[Entry]) -> dict[Any, probe.Traced]:
 
 
 def _with_code_checked(
-    entry: Entry, traced: dict[Any, probe.Traced], any_code: bool, restart: bool
+    entry: Entry, traced: dict[Any, probe.Traced], allow_code_change: bool, restart: bool
 ) -> Entry:
     parts = traced[_kind(entry)].fingerprints if _has_own_parts(entry) else {}
     job = entry.job._replace(fingerprints=entry.job.fingerprints | parts)
     try:
         if job.run.exists() and not entry.refusal:
-            if not any_code:
+            if not allow_code_change:
                 job = job._replace(notes=(*job.notes, *claim.check_same_code(job)))
             if restart and entry.state() == "failed":
                 claim.resumable(job.run)
@@ -133,13 +133,15 @@ def _raise_refusals(runs: list[Entry]) -> None:
         raise ConfigError(refusals[0] + others * (len(refusals) > 1))
 
 
-def _made_ready(entry: Entry, content: SweepFile, queued: frozenset[str], any_code: bool) -> Entry:
+def _made_ready(
+    entry: Entry, content: SweepFile, queued: frozenset[str], allow_code_change: bool
+) -> Entry:
     """Makes the changes to a run's folder that the user has asked for."""
     run, state = entry.job.run, entry.state(queued)
     if state == "refused":
         with lock(run.path):
             set_aside.whole_run(run)
-    elif any_code and state != "running" and run.exists():
+    elif allow_code_change and state != "running" and run.exists():
         with lock(run.path):
             record_code(entry.job)
     if content.drop_replay and state == "finished":

@@ -51,7 +51,7 @@ class Entry(NamedTuple):
             return "running"
         if self.refusal:
             return "refused"
-        if claim.has_ended(self.job):
+        if claim.says_finished(self.job):
             return "finished"
         if job_id.exists() and job_id.read_text() in queued:
             return "queued"
