@@ -13,7 +13,7 @@ from distjax.config import settings
 from distjax.config.spec import Spec
 from distjax.networks.layers import Dense, NoisyDense
 from distjax.networks.patches import PatchTorso
-from distjax.networks.torsos import encode
+from distjax.networks.torsos import NatureTorso, encode
 from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, draw_factors, independent_noise
 
 Params = Any
@@ -42,7 +42,7 @@ class Network(nn.Module):
 
     def features(self, observations: Array) -> Float[Array, "batch features"]:
         """ψ(s)."""
-        if not isinstance(self.torso, PatchTorso):
+        if not isinstance(self.torso, NatureTorso | PatchTorso):
             observations = encode(observations, self.spec, self.settings.precision)
         x = self.torso(observations)
         x = x.reshape(len(x), -1).astype(self.settings.precision)

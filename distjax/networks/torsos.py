@@ -14,10 +14,13 @@ from distjax.config.spec import Spec
 from distjax.networks.impala import ImpalaTorso
 from distjax.networks.layers import Conv, Dense
 from distjax.networks.patches import PatchTorso
+from distjax.ops.kernels.distinct import convolve_distinct
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL = ((16, 3, 1),)
 SMALLEST_NATURE_IMAGE = 36
+# Fewer images have too little in common to repay the search for it.
+SMALLEST_SHARED_BATCH = 8
 
 
 def encode(observations: Array, spec: Spec, dtype: Any) -> Array:
@@ -40,6 +43,44 @@ class ConvTorso(nn.Module):
         return x
 
 
+class NatureTorso(ConvTorso):
+    """DQN's convolutions. It takes observations as they are stored, to compare their bytes.
+
+    A CPU computes each distinct window of a batch once, in float32 whatever the `dtype`.
+    """
+
+    spec: Spec
+    dtype: str
+
+    def __call__(self, observations: Array) -> Array:
+        if self.is_initializing() or not self._can_share_windows(observations):
+            return super().__call__(encode(observations, self.spec, self.dtype))
+        return jax.lax.platform_dependent(
+            self.variables["params"], observations, cpu=self._distinct, default=self._dense
+        )
+
+    @nn.nowrap
+    def _can_share_windows(self, observations: Array) -> bool:
+        return (
+            observations.dtype == jnp.uint8
+            and len(observations) >= SMALLEST_SHARED_BATCH
+            and _shorter_side(self.spec) >= SMALLEST_NATURE_IMAGE
+        )
+
+    @nn.nowrap
+    def _dense(self, params: Any, observations: Array) -> Any:
+        images = encode(observations, self.spec, self.dtype)
+        return ConvTorso(self.layers, parent=None).apply({"params": params}, images)
+
+    @nn.nowrap
+    def _distinct(self, params: Any, observations: Array) -> Array:
+        convs = [params[f"conv_{index}"] for index in range(len(self.layers))]
+        layers = [(conv["kernel"], conv["bias"]) for conv in convs]
+        layers[0] = self.spec.scale * layers[0][0], layers[0][1]
+        strides = [stride for _, _, stride in self.layers]
+        return convolve_distinct(self.spec.planes(observations), layers, strides).astype(self.dtype)
+
+
 class MLPTorso(nn.Module):
     """One dense layer, normalised since observations come in any units. The streams add another."""
 
@@ -55,8 +96,11 @@ def default_torso(spec: Spec) -> str:
     """The torso that `auto` stands for."""
     if spec.kind != "image":
         return "mlp"
-    sides = spec.shape[1:] if spec.channels_first else spec.shape[:2]
-    return "nature" if min(sides) >= SMALLEST_NATURE_IMAGE else "small-conv"
+    return "nature" if _shorter_side(spec) >= SMALLEST_NATURE_IMAGE else "small-conv"
+
+
+def _shorter_side(spec: Spec) -> int:
+    return min(spec.shape[1:] if spec.channels_first else spec.shape[:2])
 
 
 def make_torso(settings: Network, spec: Spec) -> nn.Module:
@@ -75,7 +119,7 @@ def make_torso(settings: Network, spec: Spec) -> nn.Module:
     if name == "patches" and spec.dtype != "uint8":
         raise ConfigError(f"--network.torso patches needs images of bytes, not of {spec.dtype}")
     return {
-        "nature": ConvTorso(NATURE),
+        "nature": NatureTorso(NATURE, spec, settings.precision),
         "small-conv": ConvTorso(SMALL),
         "patches": PatchTorso(spec, settings.precision),
         "impala": ImpalaTorso(),

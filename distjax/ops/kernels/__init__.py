@@ -1,0 +1,1 @@
+"""Faster ways for a CPU to compute what the plain formulas compute."""
