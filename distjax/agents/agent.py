@@ -69,12 +69,28 @@ class Agent:
         self, state: TrainState, batch: Batch, key: Array, steps: ArrayLike = 0
     ) -> tuple[TrainState, UpdateInfo]:
         """One gradient step. If it is not finite the state stays as it was."""
+        target = self.bellman_target(state, batch, key, steps)
+        return self.update_towards(target, state, batch, key, steps)
+
+    def bellman_target(
+        self, state: TrainState, batch: Batch, key: Array, steps: ArrayLike = 0
+    ) -> Distribution:
+        """The first half of `update`: what each prediction should be."""
+        bonus = self.schedule.bonus(steps) if self.schedule.config.policy.dltv_in_target else None
+        target_key, _, _ = jax.random.split(key, 3)
+        return self.target(self.model, state.params, state.target_params, batch, target_key, bonus)
+
+    def update_towards(
+        self,
+        target: Distribution,
+        state: TrainState,
+        batch: Batch,
+        key: Array,
+        steps: ArrayLike = 0,
+    ) -> tuple[TrainState, UpdateInfo]:
+        """The second half of `update`, which takes the same key as the first."""
         model, bonus = self.model, self.schedule.bonus(steps)
-        target_key, tau_key, noise_key = jax.random.split(key, 3)
-        target_bonus = bonus if self.schedule.config.policy.dltv_in_target else None
-        target = self.target(
-            model, state.params, state.target_params, batch, target_key, target_bonus
-        )
+        _, tau_key, noise_key = jax.random.split(key, 3)
         observation = batch.observation
         if pixels := self.schedule.config.replay.shift:
             shift_key, noise_key = jax.random.split(noise_key)

@@ -7,10 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from distjax.agents.agent import Agent, TrainState
+from distjax.agents.agent import Agent, TrainState, UpdateInfo
+from distjax.agents.batch import Batch
 from distjax.agents.exploration import held_dice
 from distjax.networks.network import Params
-from distjax.replay.buffer import Arrival, Priorities, Replay, ReplayState
+from distjax.ops.distribution import Distribution
+from distjax.replay.buffer import Arrival, Priorities, Replay, ReplayState, Sample
+
+# In examples. A larger pass would take much memory, and its products would be no faster.
+LARGEST_TARGET_PASS = 1024
 
 
 class Keys(NamedTuple):
@@ -72,6 +77,8 @@ class LoopStep:
     ) -> tuple[TrainState, Priorities, Tally]:
         """Runs `count` updates. The frames are only read, so no loop carries them."""
         key = jax.random.fold_in(key, replay.ring.clock)
+        if self._targets_share_a_pass(count):
+            return self._learn_from_one_target_pass(learner, replay, key, count)
 
         def body(index: Array, learner: Any) -> tuple[TrainState, Priorities, Tally]:
             train, priorities, tally = learner
@@ -86,15 +93,55 @@ class LoopStep:
         self, train: TrainState, replay: ReplayState, key: Array
     ) -> tuple[TrainState, Priorities, Tally]:
         """Draws a batch, learns from it, and gives it new priorities."""
-        sample_key, update_key = jax.random.split(key)
-        steps, schedule = self._steps(replay), self.agent.schedule
-        size = schedule.config.replay.batch
-        sample = self.replay.sample(replay, sample_key, size, schedule.beta(steps))
-        train, info = self.agent.update(train, sample.batch, update_key, steps)
+        sample, key = self._draw(replay, key)
+        train, info = self.agent.update(train, sample.batch, key, self._steps(replay))
         priorities = self.replay.reprioritise(replay.priorities, sample.slots, info.priorities)
-        sums = jax.tree.map(lambda x: jnp.where(info.finite, x, 0), info.metrics)
-        return train, priorities, Tally(sums, jnp.int32(info.finite), jnp.int32(~info.finite))
+        return train, priorities, _tally(info)
+
+    def _draw(self, replay: ReplayState, key: Array) -> tuple[Sample, Array]:
+        """A batch, and the key for its update."""
+        sample_key, update_key = jax.random.split(key)
+        schedule = self.agent.schedule
+        size, beta = schedule.config.replay.batch, schedule.beta(self._steps(replay))
+        return self.replay.sample(replay, sample_key, size, beta), update_key
+
+    def _targets_share_a_pass(self, count: int) -> bool:
+        """Whether the targets of `count` updates can be computed before the first, and should."""
+        config = self.agent.schedule.config
+        known_ahead = not self.replay.priority and not config.target.double
+        # Noise gives each update weights of its own, and IQN's products are large already.
+        saves_work = config.network.noise == "none" and self.agent.model.network.embedding is None
+        fits = count * config.replay.batch <= LARGEST_TARGET_PASS
+        return count > 1 and known_ahead and saves_work and fits
+
+    def _learn_from_one_target_pass(
+        self,
+        learner: tuple[TrainState, Priorities, Tally],
+        replay: ReplayState,
+        key: Array,
+        count: int,
+    ) -> tuple[TrainState, Priorities, Tally]:
+        """The same updates, with the target network's weights read once for all of them."""
+        train, priorities, tally = learner
+        replay, steps = replay._replace(priorities=priorities), self._steps(replay)
+
+        def prepare(index: Array) -> tuple[Distribution, Batch, Array]:
+            (batch, *_), update_key = self._draw(replay, jax.random.fold_in(key, index))
+            return self.agent.bellman_target(train, batch, update_key, steps), batch, update_key
+
+        def body(carry: Any, prepared: Any) -> tuple[tuple[TrainState, Tally], None]:
+            (train, tally), (target, batch, key) = carry, prepared
+            train, info = self.agent.update_towards(target, train, batch, key, steps)
+            return (train, jax.tree.map(jnp.add, tally, _tally(info))), None
+
+        (train, tally), _ = jax.lax.scan(body, (train, tally), jax.vmap(prepare)(jnp.arange(count)))
+        return train, priorities, tally
 
     def _steps(self, replay: ReplayState) -> Array:
         # As a float, since the product can pass 2³¹.
         return jnp.float32(replay.ring.clock) * self.replay.envs
+
+
+def _tally(info: UpdateInfo) -> Tally:
+    sums = jax.tree.map(lambda x: jnp.where(info.finite, x, 0), info.metrics)
+    return Tally(sums, jnp.int32(info.finite), jnp.int32(~info.finite))
