@@ -1,16 +1,22 @@
 """The torso of `quick`, made for a CPU: a ninth of the Nature torso's arithmetic."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, UInt8, UInt32
 
 from distjax.config.spec import Spec
 from distjax.networks.layers import uniform
+from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
+from distjax.ops.kernels.cells import map_distinct
+from distjax.ops.kernels.rows import take_rows
+from distjax.ops.kernels.windows import SMALLEST_BATCH
 
 # A patch is SIDE² pixels, and a cell GROUP² patches. A patch's row of bytes is one 32-bit word.
-SIDE, GROUP = 4, 3
+SIDE, GROUP = BLOCK, 3
 CELL_FILTERS = 32
 REGION_FILTERS, REGION_SIDE, REGION_STRIDE = 64, 3, 2
 # Each first filter's gain on what differs between a patch's frames, on its still edges, and on its
@@ -19,11 +25,15 @@ REGION_FILTERS, REGION_SIDE, REGION_STRIDE = 64, 3, 2
 GAINS = np.float32([(0.5, 2, 2)] * 4 + [(8, 2, 0.25)] * 12)
 PATCH_FILTERS = len(GAINS)
 
+# Those of the patches and of the cells.
+Kernels = tuple[Array, Array]
+
 
 class PatchTorso(nn.Module):
     """Three convolutions without biases, as matrix products. Only the last one's windows overlap.
 
     It takes observations as they are stored, since floats are four times as slow to rearrange.
+    A CPU computes each distinct cell of a batch once, in float32 whatever the `dtype`.
     """
 
     spec: Spec
@@ -32,25 +42,54 @@ class PatchTorso(nn.Module):
     @nn.compact
     def __call__(self, observations: UInt8[Array, "batch ..."]) -> Float[Array, "batch _"]:
         planes = self.spec.planes(observations).astype(jnp.uint8)
-        patches = cut_into_patches(planes)
-        batch, rows, columns, _, channels, _ = patches.shape
-        inputs = channels * SIDE**2
-        kernel = self.param("patch", uniform(inputs**-0.5), (PATCH_FILTERS, channels, SIDE**2))
-        kernel = self.spec.scale * emphasise(kernel).reshape(PATCH_FILTERS, inputs)
-        x = jnp.inner(patches.reshape(-1, inputs).astype(self.dtype), kernel.astype(self.dtype))
-        # As if the ground were taken from each pixel: a dark figure then differs from a light one.
-        offsets = jnp.outer(ground(planes), kernel.sum(axis=1)).astype(self.dtype)
-        x = x.reshape(batch, -1, PATCH_FILTERS) - offsets[:, None]
-        x = nn.relu(x.reshape(-1, GROUP**2 * PATCH_FILTERS))
-        x = self._layer("cell", x, CELL_FILTERS, batch).reshape(batch, rows, columns, -1)
-        return self._layer("region", _regions(x), REGION_FILTERS, batch)
+        batch, channels, height, width = planes.shape
+        black = (0, 0), (0, 0), (0, -height % (SIDE * GROUP)), (0, -width % (SIDE * GROUP))
+        cells = cut_into_blocks(jnp.pad(planes, black), GROUP)
+        patch = self._kernel("patch", PATCH_FILTERS, channels, SIDE**2)
+        patch = self.spec.scale * emphasise(patch).reshape(PATCH_FILTERS, -1)
+        kernels = patch, self._kernel("cell", CELL_FILTERS, GROUP**2 * PATCH_FILTERS)
+        cpu = self._distinct_cells if batch >= SMALLEST_BATCH else self._all_cells
+        x = jax.lax.platform_dependent(
+            kernels, cells, ground(planes), cpu=cpu, default=self._all_cells
+        )
+        x = _regions(self._normalise(x).reshape(x.shape))
+        x = jnp.inner(x, self._kernel("region", REGION_FILTERS, x.shape[-1]).astype(self.dtype))
+        return self._normalise(x.reshape(batch, -1))
 
     @nn.nowrap
-    def _layer(self, name: str, windows: Array, filters: int, batch: int) -> Array:
-        inputs = windows.shape[-1]
-        kernel = self.param(name, uniform(inputs**-0.5), (filters, inputs))
-        x = jnp.inner(windows, kernel.astype(self.dtype)).reshape(batch, -1)
-        return nn.relu(nn.LayerNorm(use_scale=False, use_bias=False, dtype=self.dtype)(x))
+    def _kernel(self, name: str, filters: int, *inputs: int) -> Array:
+        return self.param(name, uniform(math.prod(inputs) ** -0.5), (filters, *inputs))
+
+    @nn.nowrap
+    def _all_cells(self, kernels: Kernels, cells: Array, grounds: Array) -> Array:
+        rows = cells.reshape(-1, cells.shape[-1])
+        grounds = jnp.repeat(grounds, len(rows) // len(cells))
+        return _encode_cells(kernels, rows, grounds, self.dtype).reshape(*cells.shape[:-1], -1)
+
+    @nn.nowrap
+    def _distinct_cells(self, kernels: Kernels, cells: Array, grounds: Array) -> Array:
+        return map_distinct(_encode_cells, kernels, cells, grounds).astype(self.dtype)
+
+    @nn.nowrap
+    def _normalise(self, x: Array) -> Float[Array, "batch _"]:
+        norm = nn.LayerNorm(use_scale=False, use_bias=False, dtype=self.dtype)
+        return nn.relu(norm(x.reshape(len(x), -1)))
+
+
+def _encode_cells(
+    kernels: Kernels,
+    cells: UInt32[Array, "n words"],
+    grounds: UInt8[Array, " n"],
+    dtype: str = "float32",
+) -> Float[Array, "n filters"]:
+    """The first two layers, which see nothing outside a cell."""
+    patch, cell = kernels
+    x = jnp.inner(
+        pixels_of(cells.reshape(len(cells) * GROUP**2, -1)).astype(dtype), patch.astype(dtype)
+    )
+    # As if the ground were taken from each pixel: a dark figure then differs from a light one.
+    offsets = jnp.outer(grounds, jnp.tile(patch.sum(axis=1), GROUP**2)).astype(dtype)
+    return jnp.inner(nn.relu(x.reshape(len(cells), -1) - offsets), cell.astype(dtype))
 
 
 def ground(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:
@@ -71,19 +110,6 @@ def emphasise(kernel: Float[Array, "filters channels pixels"]) -> Array:
     return motion * (kernel - still) + edges * (still - flat) + brightness * flat
 
 
-def cut_into_patches(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, "batch _ _ _ _ _"]:
-    """`[batch, rows of cells, columns of cells, patches, channels, pixels]`, padded with black."""
-    cell = SIDE * GROUP
-    x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % cell), (0, -x.shape[3] % cell)))
-    batch, channels, rows, columns = *x.shape[:2], x.shape[2] // cell, x.shape[3] // cell
-    x = x.reshape(batch, channels, rows, GROUP, SIDE, columns, GROUP, SIDE)
-    words = jax.lax.bitcast_convert_type(x, jnp.uint32).transpose(0, 2, 5, 3, 6, 1, 4)
-    # Without the barrier XLA would move the bytes one by one after all.
-    words = jax.lax.optimization_barrier(words.reshape(-1, channels * SIDE))
-    x = jax.lax.bitcast_convert_type(words, jnp.uint8)
-    return x.reshape(batch, rows, columns, GROUP**2, channels, SIDE**2)
-
-
 def _regions(x: Float[Array, "batch rows columns filters"]) -> Float[Array, "windows _"]:
     """Windows of cells, padded so that every cell is in one."""
     counts = [max(0, -(-(n - REGION_SIDE) // REGION_STRIDE)) for n in x.shape[1:3]]
@@ -92,9 +118,19 @@ def _regions(x: Float[Array, "batch rows columns filters"]) -> Float[Array, "win
         span + REGION_SIDE - 1 - n for span, n in zip((height, width), x.shape[1:], strict=False)
     )
     x = jnp.pad(x, ((0, 0), *((0, n) for n in missing), (0, 0)))
-    shifts = [
-        x[:, i : i + height : REGION_STRIDE, j : j + width : REGION_STRIDE]
-        for i in range(REGION_SIDE)
-        for j in range(REGION_SIDE)
-    ]
-    return jnp.concatenate(shifts, axis=-1).reshape(-1, len(shifts) * x.shape[-1])
+
+    def by_slices(x: Array) -> Array:
+        shifts = [
+            x[:, i : i + height : REGION_STRIDE, j : j + width : REGION_STRIDE]
+            for i in range(REGION_SIDE)
+            for j in range(REGION_SIDE)
+        ]
+        return jnp.concatenate(shifts, axis=-1).reshape(-1, len(shifts) * x.shape[-1])
+
+    def by_rows(x: Array) -> Array:
+        # A CPU adds up the gradient of these faster than that of strided slices.
+        rows = x.reshape(-1, x.shape[-1])
+        index = by_slices(jnp.arange(len(rows)).reshape(*x.shape[:-1], 1))
+        return take_rows(rows, jax.lax.optimization_barrier(index)).reshape(len(index), -1)
+
+    return jax.lax.platform_dependent(x, cpu=by_rows, default=by_slices)

@@ -15,12 +15,11 @@ from distjax.networks.impala import ImpalaTorso
 from distjax.networks.layers import Conv, Dense
 from distjax.networks.patches import PatchTorso
 from distjax.ops.kernels.distinct import convolve_distinct
+from distjax.ops.kernels.windows import SMALLEST_BATCH
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL = ((16, 3, 1),)
 SMALLEST_NATURE_IMAGE = 36
-# Fewer images have too little in common to repay the search for it.
-SMALLEST_SHARED_BATCH = 8
 
 
 def encode(observations: Array, spec: Spec, dtype: Any) -> Array:
@@ -63,7 +62,7 @@ class NatureTorso(ConvTorso):
     def _can_share_windows(self, observations: Array) -> bool:
         return (
             observations.dtype == jnp.uint8
-            and len(observations) >= SMALLEST_SHARED_BATCH
+            and len(observations) >= SMALLEST_BATCH
             and _shorter_side(self.spec) >= SMALLEST_NATURE_IMAGE
         )
 

@@ -12,6 +12,7 @@ import distjax
 from distjax.envs import open_stream
 from distjax.networks.torsos import NATURE, ConvTorso, NatureTorso, encode
 from distjax.ops.kernels import distinct, windows
+from distjax.ops.kernels.blocks import cut_into_blocks
 from distjax.training.engine import Engine
 from distjax.training.launch import place
 from distjax.training.plan import resolve
@@ -75,7 +76,7 @@ def specks(spec, batch, seed=0):
 
 @jax.jit
 def totals(planes):
-    found = windows.find_windows(windows.cut_into_blocks(planes), GEOMETRY)
+    found = windows.find_windows(cut_into_blocks(planes), GEOMETRY)
     return [layer.total for layer in found]
 
 
@@ -118,23 +119,24 @@ def test_it_is_exact_on_noise_and_on_identical_frames():
 def test_it_is_exact_on_either_side_of_the_end_of_every_chunk(monkeypatch):
     """Identical frames are changed a pixel at a time, until no window repeats."""
     spec, batch = image_spec((36, 36)), 13
-    # The layers' chunks are then of 64, 4 and 4 windows, and the last two tables are padded.
-    monkeypatch.setattr(distinct, "CHUNK_PRODUCTS", 1 << 17)
+    # The layers' chunks are then of 70, 4 and 4 windows, and every table is padded.
+    monkeypatch.setattr(distinct, "CHUNK_PRODUCTS", 4 * 3 * 3 * 64 * 64)
     images, seen = noise(spec, 1)[[0] * batch], []
     pixels = [(example, y, x) for example in range(1, batch) for y, x in np.ndindex(8, 8)]
     for example, y, x in pixels:
         # In this order, each pixel makes just one more window of the first layer distinct.
         images[example, 4 * y, 4 * x] ^= example
         counts = np.array(totals(spec.planes(images)))
-        at_edge = (counts + 1) % [64, 4, 4] <= 2
+        at_edge = (counts + 1) % [70, 4, 4] <= 2
         if new := {(i, counts[i]) for i in np.flatnonzero(at_edge)} - set(seen):
             seen += new
             assert_exact(spec, images)
-    assert {(0, 127), (0, 128), (0, 129), (1, 11), (1, 12), (1, 13), (2, 4), (2, 5)} <= set(seen)
+    assert {(0, 139), (0, 140), (0, 141), (1, 11), (1, 12), (1, 13), (2, 4), (2, 5)} <= set(seen)
     assert counts.tolist() == [64 * batch, 9 * batch, batch]
 
 
 def test_blocks_with_the_same_hash_are_not_taken_for_equal(monkeypatch):
+    # No other test has this batch size, so the kernel is traced anew.
     monkeypatch.setattr(windows, "hash_blocks", lambda blocks: blocks[..., 0])
     assert_exact(SMALL, specks(SMALL, 9))
 

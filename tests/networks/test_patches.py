@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -48,3 +50,27 @@ def test_it_equals_three_plain_convolutions(spec):
     last = images.transpose(0, 2, 3, 1) if spec.stack > 1 else images
     expected = jax.jit(as_convolutions)(variables["params"], last / 255)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def with_gradient(function, params, images):
+    y, pullback = jax.vjp(lambda params: function(params, images), params)
+    return y, pullback(jnp.cos(jnp.arange(y.size)).reshape(y.shape))
+
+
+def test_a_batch_that_shares_its_cells_has_the_same_values_and_gradients():
+    spec, rng = SPECS[0], np.random.default_rng(0)
+    torso = patches.PatchTorso(spec, "float32")
+    noise = rng.integers(256, size=(34, *spec.observation_shape), dtype="uint8")
+    identical = noise[[0] * len(noise)]
+    specks = identical.copy()
+    specks.reshape(-1)[rng.integers(specks.size, size=100)] = 7
+    # The lower cells stay equal to the other examples', but the ground that they stand on differs.
+    specks[1::3, :, :48] = 200
+    params = jax.jit(torso.init)(jax.random.PRNGKey(0), noise)["params"]
+    ours = jax.jit(functools.partial(with_gradient, lambda p, x: torso.apply({"params": p}, x)))
+    plain = jax.jit(functools.partial(with_gradient, as_convolutions))
+    assert "popcnt" in ours.lower(params, noise).as_text()
+    for images in noise, identical, specks:
+        expected = plain(params, images.transpose(0, 2, 3, 1) / 255)
+        for a, b in zip(*map(jax.tree.leaves, (ours(params, images), expected)), strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-4 * np.abs(b).max())

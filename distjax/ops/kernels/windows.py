@@ -11,18 +11,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt8, UInt32
+from jaxtyping import Array, Int, Shaped, UInt32
 
 from distjax.ops.kernels.rows import look_up, take_rows
 
-# A block is BLOCK × BLOCK pixels of every channel, so that each row of it is one 32-bit word.
-BLOCK = 4
 # Examples are compared within groups, so that a set of them is the bits of one word.
 GROUP = 32
+# Fewer images have too little in common to repay the search.
+SMALLEST_BATCH = 8
 
 
 class Windows(NamedTuple):
-    """One layer's windows, numbered by place and then by example.
+    """One layer's windows, numbered by example and then by place.
 
     Attributes:
         distinct: The numbers of the windows that repeat no earlier one, and then zeros.
@@ -32,28 +32,24 @@ class Windows(NamedTuple):
 
     distinct: Int[Array, " windows"]
     total: Int[Array, ""]
-    rows: Int[Array, "height width batch"]
-
-
-def cut_into_blocks(images: UInt8[Array, "batch channels h w"]) -> UInt32[Array, "_ _ batch words"]:
-    """`[height, width, batch, channels × BLOCK]`. Pixels past the last whole block are left out."""
-    batch, channels = images.shape[:2]
-    height, width = (side // BLOCK for side in images.shape[2:])
-    images = images[:, :, : height * BLOCK, : width * BLOCK]
-    images = images.reshape(batch, channels, height, BLOCK, width, BLOCK)
-    words = jax.lax.bitcast_convert_type(images, jnp.uint32).transpose(2, 4, 0, 1, 3)
-    # Without the barrier XLA would move the bytes one by one.
-    return jax.lax.optimization_barrier(words.reshape(height, width, batch, -1))
+    rows: Int[Array, "batch height width"]
 
 
 def find_windows(
-    blocks: UInt32[Array, "height width batch words"], layers: Sequence[tuple[int, int]]
+    blocks: UInt32[Array, "batch height width words"],
+    layers: Sequence[tuple[int, int]],
+    labels: Shaped[Array, " batch"] | None = None,
 ) -> list[Windows]:
-    """The windows of each layer, given as (size, stride). The first layer's are in blocks."""
+    """The windows of each layer, given as (size, stride). The first layer's are in blocks.
+
+    Examples with unequal labels share no window.
+    """
     equals, everyone, found = _equal_blocks(blocks), ~np.uint32(0), []
+    if labels is not None:
+        equals &= _equal_members(labels[:, None, None])
     for size, stride in layers:
         equals = jax.lax.reduce_window(
-            equals, everyone, jax.lax.bitwise_and, (size, size, 1), (stride, stride, 1), "VALID"
+            equals, everyone, jax.lax.bitwise_and, (1, size, size), (1, stride, stride), "VALID"
         )
         found.append(_list_distinct(equals))
     return found
@@ -67,31 +63,40 @@ def hash_blocks(blocks: UInt32[Array, "*places words"]) -> UInt32[Array, "*place
     return ((mixed ^ mixed >> 16) * odd[1]).sum(axis=-1, dtype=jnp.uint32)
 
 
-def _equal_blocks(blocks: Array) -> UInt32[Array, "height width batch"]:
-    """For each block, a word whose bit i says that member i of its group has the same block."""
-    height, width, batch, words = blocks.shape
-    members = min(batch, GROUP)
-    bits = np.uint32(1) << np.arange(members, dtype=np.uint32)
-    hashes = jax.lax.optimization_barrier(hash_blocks(blocks))
-    hashes = jnp.pad(hashes, ((0, 0), (0, 0), (0, -batch % members))).reshape(-1, members)
-    equals = jnp.where(hashes[:, :, None] == hashes[:, None], bits[None, None], 0)
-    equals = equals.sum(axis=-1, dtype=jnp.uint32).reshape(height, width, -1)[:, :, :batch]
+def _equal_blocks(blocks: Array) -> UInt32[Array, "batch height width"]:
+    equals = _equal_members(hash_blocks(blocks))
     # Very rarely, unequal blocks have the same hash. Then nothing in this batch is shared.
-    blocks = blocks.reshape(-1, words)
-    confirmed = (take_rows(blocks, _first_equal(equals)) == blocks).all(axis=-1)
-    alone = bits[np.arange(batch) % members]
-    return jnp.where(jax.lax.optimization_barrier(confirmed).all(), equals, alone[None, None])
+    rows = blocks.reshape(-1, blocks.shape[-1])
+    confirmed = (take_rows(rows, _first_equal(equals)) == rows).all(axis=-1)
+    alone = np.uint32(1) << _members(len(blocks)).astype(np.uint32)
+    return jnp.where(jax.lax.optimization_barrier(confirmed).all(), equals, alone)
 
 
-def _first_equal(equals: UInt32[Array, "height width batch"]) -> Int[Array, " windows"]:
+def _equal_members(x: Shaped[Array, "batch height width"]) -> UInt32[Array, "batch height width"]:
+    """For each number, a word whose bit i says that member i of its group has the same there."""
+    batch, members = len(x), min(len(x), GROUP)
+    x = jnp.pad(x.transpose(1, 2, 0), ((0, 0), (0, 0), (0, -batch % members)))
+    groups = jax.lax.optimization_barrier(x.reshape(-1, members))
+    bits = np.uint32(1) << np.arange(members, dtype=np.uint32)
+    equals = jnp.where(groups[:, :, None] == groups[:, None], bits[None, None], 0)
+    equals = jax.lax.optimization_barrier(equals.sum(axis=-1, dtype=jnp.uint32))
+    return equals.reshape(x.shape)[:, :, :batch].transpose(2, 0, 1)
+
+
+def _members(batch: int) -> np.ndarray:
+    """Each example's place in its group."""
+    return np.arange(batch, dtype=np.int32)[:, None, None] % GROUP
+
+
+def _first_equal(equals: UInt32[Array, "batch height width"]) -> Int[Array, " windows"]:
     """For each window, the number of the first that equals it: its own, if it is distinct."""
+    batch, height, width = equals.shape
     lowest_bit = jax.lax.population_count(~equals & (equals - 1)).astype(jnp.int32)
-    own_bit = np.arange(equals.shape[-1], dtype=np.int32)[None, None] % GROUP
-    numbers = jnp.arange(equals.size, dtype=jnp.int32)
-    return jax.lax.optimization_barrier(numbers + (lowest_bit - own_bit).reshape(-1))
+    back = (_members(batch) - lowest_bit).reshape(-1) * (height * width)
+    return jax.lax.optimization_barrier(jnp.arange(equals.size, dtype=jnp.int32) - back)
 
 
-def _list_distinct(equals: UInt32[Array, "height width batch"]) -> Windows:
+def _list_distinct(equals: UInt32[Array, "batch height width"]) -> Windows:
     numbers, first = jnp.arange(equals.size, dtype=jnp.int32), _first_equal(equals)
     is_distinct = first == numbers
     row = jnp.cumsum(is_distinct, dtype=jnp.int32) - 1

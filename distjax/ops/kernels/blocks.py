@@ -1,0 +1,31 @@
+"""Images of bytes as square blocks of 32-bit words, which a CPU moves and compares quickly."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, UInt8, UInt32
+
+# A block is BLOCK × BLOCK pixels of every channel, so that each row of it is one word.
+BLOCK = 4
+
+
+def cut_into_blocks(
+    images: UInt8[Array, "batch channels h w"], group: int = 1
+) -> UInt32[Array, "batch height width words"]:
+    """At each place, `group` × `group` blocks, each of them by channel and then by row.
+
+    Pixels past the last whole group are left out.
+    """
+    side = BLOCK * group
+    batch, channels = images.shape[:2]
+    height, width = (pixels // side for pixels in images.shape[2:])
+    # Without the barriers XLA would fuse these steps with others, and move the bytes one by one.
+    images = jax.lax.optimization_barrier(images[:, :, : height * side, : width * side])
+    images = images.reshape(batch, channels, height, group, BLOCK, width, group, BLOCK)
+    words = jax.lax.bitcast_convert_type(images, jnp.uint32).transpose(0, 2, 5, 3, 6, 1, 4)
+    words = jax.lax.optimization_barrier(words.reshape(-1, channels * BLOCK))
+    return words.reshape(batch, height, width, -1)
+
+
+def pixels_of(words: UInt32[Array, "*places words"]) -> UInt8[Array, "*places pixels"]:
+    """The bytes of the words, in order."""
+    return jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], -1)

@@ -1,0 +1,78 @@
+"""Loops whose length depends on the batch, and what they need to work under JAX's transforms."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
+from jax.sharding import PartitionSpec
+from jaxtyping import Array, Int
+
+
+class Chunks:
+    """The first `total` entries of a list, in chunks of one size. The last may run past `total`."""
+
+    def __init__(self, entries: Int[Array, " most"], total: Int[Array, ""], size: int) -> None:
+        count = -(-len(entries) // max(size, 1))
+        self.size, self.total = -(-len(entries) // count), total
+        self.entries = jnp.pad(entries, (0, -len(entries) % self.size))
+
+    def fold(self, step: Callable[[Array, Any], Any], state: Any) -> Any:
+        """Calls `step(start, state)` for each chunk."""
+        count = jax.lax.div(self.total + self.size - 1, jnp.int32(self.size))
+        return jax.lax.fori_loop(0, count, lambda i, state: step(i * self.size, state), state)
+
+    def fill(self, rows: Callable[[Array], Array], width: int) -> Array:
+        """A table of `rows(start)` for each chunk, and zeros after the last."""
+
+        def write(start: Array, table: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(
+                table, rows(start), start, 0, allow_negative_indices=False
+            )
+
+        return self.fold(write, jnp.zeros((len(self.entries), width), jnp.float32))
+
+    def at(self, start: Array, table: Array | None = None) -> Array:
+        """A chunk of the entries, or of a table with a row for each."""
+        table = self.entries if table is None else table
+        return jax.lax.dynamic_slice_in_dim(table, start, self.size, allow_negative_indices=False)
+
+
+def kernel(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Array]:
+    """Makes a function of `(static, batch, weights)` from its two passes.
+
+    JAX cannot differentiate a loop of unknown length in reverse, so the gradient is written out.
+    Under `vmap` the runs take turns, since their loops have different lengths. Where the batch
+    is split over devices, each works on its own share.
+
+    Args:
+        forward: From `(static, batch, weights)` to the output and what the gradient needs saved.
+        backward: From `(static, weights, saved, doutput)` to the gradients of `batch` and
+            `weights`.
+    """
+    # An update has several passes of the same shapes, which are then traced only once.
+    forward = jax.jit(forward, static_argnums=0)
+
+    def run_and_save(static: Any, batch: Any, weights: Any) -> Any:
+        output, saved = sequential_vmap(functools.partial(forward, static))(batch, weights)
+        return output, (weights, saved)
+
+    def gradient(static: Any, kept: Any, doutput: Array) -> Any:
+        return sequential_vmap(functools.partial(backward, static))(*kept, doutput)
+
+    run = jax.custom_vjp(lambda *arguments: run_and_save(*arguments)[0], nondiff_argnums=(0,))
+    run.defvjp(run_and_save, gradient)
+
+    def on_each_device(static: Any, batch: Any, weights: Any) -> Array:
+        examples, function = jax.tree.leaves(batch)[0], functools.partial(run, static)
+        mesh = jax.typeof(examples).sharding.mesh
+        if mesh.size <= 1 or mesh.manual_axes or len(examples) % mesh.size:
+            return function(batch, weights)
+        split, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
+        return jax.shard_map(
+            function, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
+        )(batch, weights)
+
+    return on_each_device
