@@ -1,12 +1,16 @@
 """IQN's embedding of τ, and its merge with a state's features (Dabney et al. 2018)."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from distjax.networks.layers import Dense
+from distjax.ops.kernels.live_features import project_live_features
+from distjax.ops.noise import add_bias
 
 
 class TauEmbedding(nn.Module):
@@ -23,7 +27,7 @@ class TauEmbedding(nn.Module):
     ) -> Float[Array, "batch n merged"]:
         basis = taus[..., None]
         if self.kind == "cosine":
-            basis = jnp.cos(jnp.pi * jnp.arange(self.size, dtype=taus.dtype)[None, None] * basis)
+            basis = self._cosines(taus)
         elif self.kind == "mlp":
             basis = nn.relu(Dense(self.size, name="hidden")(basis))
         phi = Dense(features.shape[-1], name="output")(basis.astype(features.dtype))
@@ -32,3 +36,35 @@ class TauEmbedding(nn.Module):
         if self.merge == "concatenate":
             return jnp.concatenate([psi, phi], axis=-1)
         return psi * (1 + phi) if self.merge == "residual" else psi * phi
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether this is the form that the paper settles on."""
+        return (self.kind, self.activation, self.merge) == ("cosine", "relu", "product")
+
+    @nn.nowrap
+    def through_layers(self, features: Array, taus: Array, layers: Sequence[Any]) -> list[Array]:
+        """The standard form, and then each of some `Dense` layers, given by their parameters.
+
+        A CPU skips the features that are zero throughout the batch. They must come from a ReLU.
+        """
+
+        def plain(params: Any, layers: Any, features: Array, taus: Array) -> Any:
+            x = self.clone(parent=None).apply({"params": params}, features, taus)
+            return [Dense(len(p["bias"]), parent=None).apply({"params": p}, x) for p in layers]
+
+        def skipping(params: Any, layers: Any, features: Array, taus: Array) -> Any:
+            embedding = params["output"]["weight"], params["output"]["bias"]
+            weight = jnp.concatenate([layer["weight"] for layer in layers])
+            y = project_live_features(features, self._cosines(taus), *embedding, weight)
+            ys = jnp.split(y, len(layers), axis=-1)
+            return [add_bias(y, layer["bias"]) for y, layer in zip(ys, layers, strict=True)]
+
+        return jax.lax.platform_dependent(
+            self.variables["params"], layers, features, taus, cpu=skipping, default=plain
+        )
+
+    @nn.nowrap
+    def _cosines(self, taus: Array) -> Float[Array, "batch n size"]:
+        multiples = jnp.arange(self.size, dtype=taus.dtype)[None, None]
+        return jnp.cos(jnp.pi * multiples * taus[..., None])

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from distjax.config import settings
 from distjax.config.spec import Spec
+from distjax.networks.embedding import TauEmbedding
 from distjax.networks.layers import Dense, NoisyDense
 from distjax.networks.patches import PatchTorso
 from distjax.networks.torsos import NatureTorso, encode
@@ -18,6 +19,9 @@ from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, draw_factors,
 
 Params = Any
 LayerNoise = Mapping[str, Noise]
+
+# Over the whole batch. With fewer, picking out the weights costs more than their product saves.
+FEWEST_TAUS_TO_SKIP = 512
 
 
 class Network(nn.Module):
@@ -56,23 +60,44 @@ class Network(nn.Module):
         self, features: Array, taus: Array | None = None, noise: LayerNoise | None = None
     ) -> Float[Array, "batch actions outputs"]:
         """A(s, a), or V(s) + A(s, a) - mean A(s, ·) when dueling."""
-        x = features if self.embedding is None else self.embedding(features, taus)
-        raw = self._stream("action", x, self.spec.num_actions, noise)
+        hidden = self._hidden_layers(features, taus, noise)
+        raw = self._outputs("action", hidden[0], self.spec.num_actions, noise)
         if self.settings.dueling:
-            raw = self._stream("value", x, 1, noise) + raw - raw.mean(axis=-2, keepdims=True)
+            value = self._outputs("value", hidden[1], 1, noise)
+            raw = value + raw - raw.mean(axis=-2, keepdims=True)
         if self.embedding is not None:
             raw = raw.swapaxes(1, 2).reshape(len(raw), self.spec.num_actions, -1)
         return raw
 
     @nn.nowrap
-    def _stream(self, name: str, x: Array, actions: int, noise: LayerNoise | None) -> Array:
-        hidden = self._dense(f"{name}_hidden", x, self.settings.hidden, noise)
+    def _hidden_layers(self, features: Array, taus: Any, noise: LayerNoise | None) -> list[Array]:
+        """The first layer of each stream, before its activation."""
+        names = ["action_hidden", "value_hidden"] if self.settings.dueling else ["action_hidden"]
+        embedding = self.embedding
+        if type(embedding) is TauEmbedding and embedding.is_standard and self._can_skip(taus):
+            layers = [self.variables["params"][name] for name in names]
+            return embedding.through_layers(features, taus, layers)
+        x = features if embedding is None else embedding(features, taus)
+        return [self._dense(name, x, self.settings.hidden, noise) for name in names]
+
+    @nn.nowrap
+    def _can_skip(self, taus: Array) -> bool:
+        """Whether IQN may leave out the features that a ReLU has set to zero, and gains by it."""
+        return (
+            not self.is_initializing()
+            and isinstance(self.torso, NatureTorso)
+            and (self.settings.noise, self.settings.precision) == ("none", "float32")
+            and taus.size >= FEWEST_TAUS_TO_SKIP
+        )
+
+    @nn.nowrap
+    def _outputs(self, name: str, hidden: Array, actions: int, noise: LayerNoise | None) -> Array:
         if self.settings.layer_norm:
             hidden = nn.LayerNorm(dtype=hidden.dtype, name=f"{name}_norm")(hidden)
         hidden = nn.relu(hidden)
         biases = self.outputs if self.settings.shared_bias else None
         raw = self._dense(f"{name}_output", hidden, actions * self.outputs, noise, biases)
-        return raw.astype(jnp.float32).reshape(*x.shape[:-1], actions, self.outputs)
+        return raw.astype(jnp.float32).reshape(*hidden.shape[:-1], actions, self.outputs)
 
     @nn.nowrap
     def _dense(

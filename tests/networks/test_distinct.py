@@ -11,7 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 import distjax
 from distjax.envs import open_stream
 from distjax.networks.torsos import NATURE, ConvTorso, NatureTorso, encode
-from distjax.ops.kernels import distinct, windows
+from distjax.ops.kernels import distinct, loops, windows
 from distjax.ops.kernels.blocks import cut_into_blocks
 from distjax.training.engine import Engine
 from distjax.training.launch import place
@@ -118,20 +118,19 @@ def test_it_is_exact_on_noise_and_on_identical_frames():
 
 def test_it_is_exact_on_either_side_of_the_end_of_every_chunk(monkeypatch):
     """Identical frames are changed a pixel at a time, until no window repeats."""
-    spec, batch = image_spec((36, 36)), 13
-    # The layers' chunks are then of 70, 4 and 4 windows, and every table is padded.
-    monkeypatch.setattr(distinct, "CHUNK_PRODUCTS", 4 * 3 * 3 * 64 * 64)
-    images, seen = noise(spec, 1)[[0] * batch], []
-    pixels = [(example, y, x) for example in range(1, batch) for y, x in np.ndindex(8, 8)]
-    for example, y, x in pixels:
+    spec, batch, chunk = image_spec((36, 36)), 19, loops.LANES
+    # The smallest chunks. No other test has this batch size, so the kernel is traced anew.
+    monkeypatch.setattr(distinct, "CHUNK_PRODUCTS", 1)
+    images, seen = noise(spec, 1)[[0] * batch], set()
+    for example, y, x in np.ndindex(batch - 1, 8, 8):
         # In this order, each pixel makes just one more window of the first layer distinct.
-        images[example, 4 * y, 4 * x] ^= example
+        images[example + 1, 4 * y, 4 * x] ^= example + 1
         counts = np.array(totals(spec.planes(images)))
-        at_edge = (counts + 1) % [70, 4, 4] <= 2
-        if new := {(i, counts[i]) for i in np.flatnonzero(at_edge)} - set(seen):
-            seen += new
+        at_edge = {(layer, n) for layer, n in enumerate(counts) if (n + 1) % chunk <= 2}
+        if at_edge - seen:
             assert_exact(spec, images)
-    assert {(0, 139), (0, 140), (0, 141), (1, 11), (1, 12), (1, 13), (2, 4), (2, 5)} <= set(seen)
+        seen |= at_edge
+    assert {(0, 79), (0, 80), (0, 81), (1, 15), (1, 16), (1, 17), (2, 16), (2, 17)} <= seen
     assert counts.tolist() == [64 * batch, 9 * batch, batch]
 
 

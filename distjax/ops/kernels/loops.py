@@ -1,6 +1,7 @@
 """Loops whose length depends on the batch, and what they need to work under JAX's transforms."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +9,27 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
+
+# Floats in the widest vector. Products are faster if their sides are multiples of it.
+LANES = 16
+
+
+def list_true(mask: Bool[Array, " n"]) -> tuple[Int[Array, " n"], Int[Array, ""], Int[Array, " n"]]:
+    """The true indices and then zeros, how many there are, and where each true one is listed."""
+    places = jnp.cumsum(mask, dtype=jnp.int32) - 1
+    indices = jnp.arange(len(mask), dtype=jnp.int32)
+    listed = jnp.zeros_like(indices).at[jnp.where(mask, places, len(mask))]
+    return listed.set(indices, mode="drop"), places[-1] + 1, places
 
 
 class Chunks:
     """The first `total` entries of a list, in chunks of one size. The last may run past `total`."""
 
     def __init__(self, entries: Int[Array, " most"], total: Int[Array, ""], size: int) -> None:
-        count = -(-len(entries) // max(size, 1))
-        self.size, self.total = -(-len(entries) // count), total
+        # Near the size asked for, but evened out so that a full list needs little padding.
+        count = math.ceil(len(entries) / max(size, 1))
+        self.size, self.total = math.ceil(len(entries) / count / LANES) * LANES, total
         self.entries = jnp.pad(entries, (0, -len(entries) % self.size))
 
     def fold(self, step: Callable[[Array, Any], Any], state: Any) -> Any:
@@ -26,13 +39,14 @@ class Chunks:
 
     def fill(self, rows: Callable[[Array], Array], width: int) -> Array:
         """A table of `rows(start)` for each chunk, and zeros after the last."""
+        empty = jnp.zeros((len(self.entries), width), jnp.float32)
+        return self.fold(lambda start, table: self.put(start, table, rows(start)), empty)
 
-        def write(start: Array, table: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(
-                table, rows(start), start, 0, allow_negative_indices=False
-            )
-
-        return self.fold(write, jnp.zeros((len(self.entries), width), jnp.float32))
+    def put(self, start: Array, table: Array, rows: Array, axis: int = 0) -> Array:
+        """Writes a chunk of a table that has a row, or a column, for each entry."""
+        return jax.lax.dynamic_update_slice_in_dim(
+            table, rows, start, axis, allow_negative_indices=False
+        )
 
     def at(self, start: Array, table: Array | None = None) -> Array:
         """A chunk of the entries, or of a table with a row for each."""

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped, UInt32
 
+from distjax.ops.kernels.loops import list_true
 from distjax.ops.kernels.rows import look_up, take_rows
 
 # Examples are compared within groups, so that a set of them is the bits of one word.
@@ -97,9 +98,6 @@ def _first_equal(equals: UInt32[Array, "batch height width"]) -> Int[Array, " wi
 
 
 def _list_distinct(equals: UInt32[Array, "batch height width"]) -> Windows:
-    numbers, first = jnp.arange(equals.size, dtype=jnp.int32), _first_equal(equals)
-    is_distinct = first == numbers
-    row = jnp.cumsum(is_distinct, dtype=jnp.int32) - 1
-    places = jnp.where(is_distinct, row, len(numbers))
-    distinct = jnp.zeros_like(numbers).at[places].set(numbers, mode="drop")
-    return Windows(distinct, row[-1] + 1, look_up(row, first).reshape(equals.shape))
+    first = _first_equal(equals)
+    distinct, total, row = list_true(first == jnp.arange(equals.size, dtype=jnp.int32))
+    return Windows(distinct, total, look_up(row, first).reshape(equals.shape))
