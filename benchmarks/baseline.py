@@ -6,6 +6,7 @@ from the same configuration as distjax, and shares none of its learning code.
 
 import collections
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -16,11 +17,10 @@ import optax
 import rlax
 
 from distjax.config import Config
-from distjax.envs import open_stream
+from distjax.envs import Step, Stream
 from distjax.training.plan import resolve
 
 CAPACITY = 8192
-WARMUP_STEPS = 200
 
 
 class NoisyDense(nn.Module):
@@ -113,9 +113,9 @@ class Replay:
 
 
 class Baseline:
-    """One agent and its loop."""
+    """One agent and its loop, after a warm-up: the actions and steps that `stream` has played."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, stream: Stream, warmup: Sequence[tuple[Any, Step]]) -> None:
         self.config, spec, _ = resolve(config)
         config, settings = self.config, self.config.optimizer
         self.network = Network(config, spec.num_actions)
@@ -136,9 +136,10 @@ class Baseline:
         self.act, self.update = jax.jit(self._act), jax.jit(self._update)
         self.replay = Replay(config.replay.priority)
         self.recent: collections.deque = collections.deque(maxlen=config.target.n)
-        self.stream = open_stream(config.env, config.environment, [0])
-        self.stream.reset()
-        self.steps = self.updates = 0
+        self.stream, self.steps, self.updates = stream, 0, 0
+        # The ring would overwrite anything older.
+        for actions, step in warmup[-CAPACITY - config.target.n :]:
+            self.remember(actions[0], step)
         while self.updates < 2:
             self.step()
 
@@ -158,7 +159,14 @@ class Baseline:
         self.key, action = self.act(self.params, self.stack, self.key)
         action = int(action)
         self.stream.send([action])
-        step = self.stream.recv()
+        self.remember(action, self.stream.recv())
+        if self.steps % config.replay.steps_per_update == 0:
+            self.learn()
+        if self.steps % config.target.period == 0:
+            self.target_params = self.params
+
+    def remember(self, action: int, step: Step) -> None:
+        config = self.config
         following = np.concatenate([self.stack[..., 1:], step.frame[0][..., None]], axis=-1)
         discount = 0.0 if step.terminated[0] or step.life_lost[0] else config.target.gamma
         self.recent.append((self.stack, action, np.sign(step.reward[0]), discount))
@@ -170,10 +178,6 @@ class Baseline:
                 reward, discount = reward + discount * step_reward, discount * step_discount
             self.replay.add(*self.recent[0][:2], reward, discount, following)
         self.stack, self.steps = following, self.steps + 1
-        if self.steps > WARMUP_STEPS and self.steps % config.replay.steps_per_update == 0:
-            self.learn()
-        if self.steps % config.target.period == 0:
-            self.target_params = self.params
 
     def learn(self) -> None:
         slots, batch = self.replay.sample(self.config.replay.batch, self.config.replay.beta)

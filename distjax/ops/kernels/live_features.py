@@ -74,7 +74,7 @@ def _backward(_: None, weights: Any, batch: Any, dy: Array) -> Any:
         dx = (dy @ chunk.weight).reshape(phi.shape)
         dz = jnp.where(phi > 0, dx * chunk.features[:, None], 0).reshape(x.shape)
         found = _Columns((dx * phi).sum(axis=1), basis_transposed @ dz, dy_transposed @ x)
-        listed = jax.tree.map(lambda *x: live.chunks.put(start, *x, axis=1), listed, found)
+        listed = jax.tree.map(lambda x, new: live.chunks.put(start, x, new, axis=1), listed, found)
         return listed, dbasis + jnp.inner(dz, chunk.embedding).reshape(basis.shape)
 
     width = len(live.chunks.entries)
