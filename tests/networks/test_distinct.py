@@ -116,22 +116,24 @@ def test_it_is_exact_on_noise_and_on_identical_frames():
     assert_exact(ATARI, images[[0] * 8])
 
 
-def test_it_is_exact_on_either_side_of_the_end_of_every_chunk(monkeypatch):
+def test_it_is_exact_on_either_side_of_each_chunks_end_and_of_the_switch_to_plain(monkeypatch):
     """Identical frames are changed a pixel at a time, until no window repeats."""
-    spec, batch, chunk = image_spec((36, 36)), 19, loops.LANES
+    spec, batch, chunk = image_spec((36, 36)), 23, loops.LANES
     # The smallest chunks. No other test has this batch size, so the kernel is traced anew.
     monkeypatch.setattr(distinct, "CHUNK_PRODUCTS", 1)
     images, seen = noise(spec, 1)[[0] * batch], set()
+    most = batch * np.array([64, 9, 1])
     for example, y, x in np.ndindex(batch - 1, 8, 8):
         # In this order, each pixel makes just one more window of the first layer distinct.
         images[example + 1, 4 * y, 4 * x] ^= example + 1
         counts = np.array(totals(spec.planes(images)))
-        at_edge = {(layer, n) for layer, n in enumerate(counts) if (n + 1) % chunk <= 2}
+        near = ((counts + 1) % chunk <= 2) | (abs(counts - distinct.MOST_DISTINCT * most) <= 1)
+        at_edge = {(layer, counts[layer]) for layer in np.flatnonzero(near)}
         if at_edge - seen:
             assert_exact(spec, images)
         seen |= at_edge
     assert {(0, 79), (0, 80), (0, 81), (1, 15), (1, 16), (1, 17), (2, 16), (2, 17)} <= seen
-    assert counts.tolist() == [64 * batch, 9 * batch, batch]
+    assert counts.tolist() == most.tolist()
 
 
 def test_blocks_with_the_same_hash_are_not_taken_for_equal(monkeypatch):
@@ -208,4 +210,4 @@ def test_only_a_cpu_looks_for_distinct_windows(platform):
     traced = compiled.trace(shared, SMALL, weights(SMALL), noise(SMALL, 8))
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert ("stablehlo.while" in program) == (platform == "cpu")
-    assert ("stablehlo.convolution" in program) == (platform != "cpu")
+    assert "stablehlo.convolution" in program

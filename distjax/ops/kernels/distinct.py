@@ -3,9 +3,10 @@
 Most of an Atari batch is the same background. Each layer's output is kept as a table with a row
 for each distinct window, and a map from every window to its row. A layer is a loop that fills
 its table a chunk at a time and stops after the last distinct window, so the work follows the
-batch, and a batch in which nothing repeats fills the whole table.
+batch. A layer in which few windows repeat is a plain convolution instead.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
+from distjax.ops.convolution import convolve
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.loops import Chunks, kernel
 from distjax.ops.kernels.rows import add_rows, look_up, take_rows
@@ -22,6 +24,8 @@ from distjax.ops.kernels.windows import Windows, find_windows
 # The multiplications in a chunk's product. Smaller chunks waste less on the last one's padding,
 # and larger ones are easier to share between threads.
 CHUNK_PRODUCTS = 1 << 23
+# Above this share of distinct windows, gathering them costs more than skipping the others saves.
+MOST_DISTINCT = 0.8
 
 # Each layer's window size and stride.
 Geometry = tuple[tuple[int, int], ...]
@@ -64,7 +68,7 @@ def _forward(geometry: Geometry, images: Array, weights: list[Weights]) -> tuple
     blocks = cut_into_blocks(images)
     found = find_windows(blocks, geometry)
     values = blocks.reshape(-1, blocks.shape[-1])
-    tables = [Table(values, jnp.arange(len(values), dtype=jnp.int32).reshape(blocks.shape[:3]))]
+    tables = [Table(values, _in_order(blocks.shape[:3]))]
     for shape, windows, layer_weights in zip(geometry, found, weights, strict=True):
         tables.append(_Layer(*shape, tables[-1], windows, layer_weights).forward())
     return take_rows(*tables[-1]), (found, tables)
@@ -98,6 +102,20 @@ class _Layer:
         self.reads_pixels = below.values.dtype == jnp.uint32
 
     def forward(self) -> Table:
+        return self._choose(self._forward_in_chunks, self._forward_whole)
+
+    def backward(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
+        """From this layer's table and its gradient, those of the weights and the table below."""
+        return self._choose(self._backward_in_chunks, self._backward_whole, values, dvalues)
+
+    def _choose(self, in_chunks: Any, whole: Any, *arguments: Array) -> Any:
+        # On pixels the chunks are as fast as the plain convolution even if nothing repeats.
+        if self.reads_pixels:
+            return in_chunks(*arguments)
+        pays = self.chunks.total <= MOST_DISTINCT * self.rows.size
+        return jax.lax.cond(pays, in_chunks, whole, *arguments)
+
+    def _forward_in_chunks(self) -> Table:
         matrix, bias = self.weights
 
         def outputs(start: Array) -> Array:
@@ -105,8 +123,7 @@ class _Layer:
 
         return Table(self.chunks.fill(outputs, len(bias)), self.rows)
 
-    def backward(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
-        """From this layer's table and its gradient, those of the weights and the table below."""
+    def _backward_in_chunks(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
         transposed = jax.lax.optimization_barrier(self.weights.matrix.T)
 
         def add(start: Array, sums: Any) -> Any:
@@ -120,6 +137,25 @@ class _Layer:
         shapes = transposed, self.weights.bias, None if self.reads_pixels else self.below.values
         dtransposed, dbias, dbelow = self.chunks.fold(add, jax.tree.map(jnp.zeros_like, shapes))
         return Weights(dtransposed.T, dbias), dbelow
+
+    def _forward_whole(self) -> Table:
+        """The plain convolution, whose table has a row for every window."""
+        y = self._convolve(take_rows(*self.below), self.weights.matrix)
+        values = jax.nn.relu(y + self.weights.bias[None])
+        padding = (0, len(self.chunks.entries) - len(values)), (0, 0)
+        return Table(jnp.pad(values, padding), _in_order(self.rows.shape))
+
+    def _backward_whole(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
+        dz = jnp.where(values > 0, dvalues, 0)[: self.rows.size]
+        dimages, dmatrix = jax.vjp(self._convolve, take_rows(*self.below), self.weights.matrix)[1](
+            dz
+        )
+        dbelow = add_rows(jnp.zeros_like(self.below.values), self.below.rows, dimages)
+        return Weights(dmatrix, dz.sum(axis=0)), dbelow
+
+    def _convolve(self, images: Array, matrix: Array) -> Float[Array, "windows outputs"]:
+        filters = matrix.reshape(self.size, self.size, images.shape[-1], -1)
+        return convolve(images, filters, self.stride).reshape(self.rows.size, -1)
 
     def _sources(self, start: Array) -> Int[Array, "chunk size*size"]:
         """The rows of the table below that each window of a chunk covers."""
@@ -141,3 +177,8 @@ class _Layer:
 def _divide(x: Array, divisor: int) -> tuple[Array, Array]:
     """`divmod`, without its care for negative numbers."""
     return jax.lax.div(x, jnp.int32(divisor)), jax.lax.rem(x, jnp.int32(divisor))
+
+
+def _in_order(shape: tuple[int, ...]) -> Array:
+    """The map of a table that has a row for every pixel."""
+    return jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)

@@ -27,9 +27,10 @@ class Chunks:
     """The first `total` entries of a list, in chunks of one size. The last may run past `total`."""
 
     def __init__(self, entries: Int[Array, " most"], total: Int[Array, ""], size: int) -> None:
-        # Near the size asked for, but evened out so that a full list needs little padding.
-        count = math.ceil(len(entries) / max(size, 1))
-        self.size, self.total = math.ceil(len(entries) / count / LANES) * LANES, total
+        # Near the size asked for, the one with which a full list needs the least padding.
+        vectors = math.ceil(min(size, len(entries)) / LANES) or 1
+        sizes = [LANES * n for n in range(vectors - vectors // 4, vectors + vectors // 4 + 1)]
+        self.size, self.total = min(sizes, key=lambda size: -len(entries) % size), total
         self.entries = jnp.pad(entries, (0, -len(entries) % self.size))
 
     def fold(self, step: Callable[[Array, Any], Any], state: Any) -> Any:

@@ -3,6 +3,8 @@
 Images are cut into square blocks, and each block is compared with the other examples' blocks at
 its place. Two windows are equal if all that they cover is equal, so comparing the blocks settles
 the windows of every layer.
+
+The barriers keep each step a loop of its own. Fused, they would not be vectorised.
 """
 
 from collections.abc import Sequence
@@ -65,7 +67,7 @@ def hash_blocks(blocks: UInt32[Array, "*places words"]) -> UInt32[Array, "*place
 
 
 def _equal_blocks(blocks: Array) -> UInt32[Array, "batch height width"]:
-    equals = _equal_members(hash_blocks(blocks))
+    equals = _equal_members(jax.lax.optimization_barrier(hash_blocks(blocks)))
     # Very rarely, unequal blocks have the same hash. Then nothing in this batch is shared.
     rows = blocks.reshape(-1, blocks.shape[-1])
     confirmed = (take_rows(rows, _first_equal(equals)) == rows).all(axis=-1)
