@@ -1,5 +1,6 @@
 """Dense, noisy and convolutional layers. They compute in the precision of their input."""
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -16,7 +17,13 @@ from distjax.ops.spectral import spectral_norm
 
 def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:
     """Initialises uniformly in ±`limit`."""
-    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -limit, limit)
+
+    def init(key: Array, shape: tuple[int, ...]) -> Array:
+        # A flat draw has the same values, and compiles seconds sooner than one of four axes.
+        flat = jax.random.uniform(key, (math.prod(shape),), jnp.float32, -limit, limit)
+        return flat.reshape(shape)
+
+    return init
 
 
 class Dense(nn.Module):
