@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, UInt8, UInt32
 from distjax.config.spec import Spec
 from distjax.networks.layers import uniform
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
-from distjax.ops.kernels.cells import map_distinct
+from distjax.ops.kernels.cells import encode_distinct
 from distjax.ops.kernels.rows import take_rows
 from distjax.ops.kernels.windows import SMALLEST_BATCH
 
@@ -33,7 +33,7 @@ class PatchTorso(nn.Module):
     """Three convolutions without biases, as matrix products. Only the last one's windows overlap.
 
     It takes observations as they are stored, since floats are four times as slow to rearrange.
-    A CPU computes each distinct cell of a batch once, in float32 whatever the `dtype`.
+    On Atari a CPU computes each distinct cell once, in float32 whatever the `dtype`.
     """
 
     spec: Spec
@@ -48,7 +48,10 @@ class PatchTorso(nn.Module):
         patch = self._kernel("patch", PATCH_FILTERS, channels, SIDE**2)
         patch = self.spec.scale * emphasise(patch).reshape(PATCH_FILTERS, -1)
         kernels = patch, self._kernel("cell", CELL_FILTERS, GROUP**2 * PATCH_FILTERS)
-        cpu = self._distinct_cells if batch >= SMALLEST_BATCH else self._all_cells
+        # These layers are so cheap that the search loses where no cell repeats. In Atari's stacked
+        # frames many do, and of other images nothing is known.
+        search = self.spec.stack > 1 and batch >= SMALLEST_BATCH
+        cpu = self._distinct_cells if search else self._all_cells
         x = jax.lax.platform_dependent(
             kernels, cells, ground(planes), cpu=cpu, default=self._all_cells
         )
@@ -64,11 +67,12 @@ class PatchTorso(nn.Module):
     def _all_cells(self, kernels: Kernels, cells: Array, grounds: Array) -> Array:
         rows = cells.reshape(-1, cells.shape[-1])
         grounds = jnp.repeat(grounds, len(rows) // len(cells))
-        return _encode_cells(kernels, rows, grounds, self.dtype).reshape(*cells.shape[:-1], -1)
+        x = nn.relu(_patches(kernels[0], rows, grounds, self.dtype))
+        return jnp.inner(x, kernels[1].astype(self.dtype)).reshape(*cells.shape[:-1], -1)
 
     @nn.nowrap
     def _distinct_cells(self, kernels: Kernels, cells: Array, grounds: Array) -> Array:
-        return map_distinct(_encode_cells, kernels, cells, grounds).astype(self.dtype)
+        return encode_distinct(_patches, kernels, cells, grounds).astype(self.dtype)
 
     @nn.nowrap
     def _normalise(self, x: Array) -> Float[Array, "batch _"]:
@@ -76,20 +80,17 @@ class PatchTorso(nn.Module):
         return nn.relu(norm(x.reshape(len(x), -1)))
 
 
-def _encode_cells(
-    kernels: Kernels,
+def _patches(
+    kernel: Array,
     cells: UInt32[Array, "n words"],
     grounds: UInt8[Array, " n"],
     dtype: str = "float32",
-) -> Float[Array, "n filters"]:
-    """The first two layers, which see nothing outside a cell."""
-    patch, cell = kernels
-    x = jnp.inner(
-        pixels_of(cells.reshape(len(cells) * GROUP**2, -1)).astype(dtype), patch.astype(dtype)
-    )
+) -> Float[Array, "n _"]:
+    """The first layer, before its ReLU, on all the patches of each cell."""
+    pixels = pixels_of(cells.reshape(len(cells) * GROUP**2, -1))
+    x = jnp.inner(pixels.astype(dtype), kernel.astype(dtype)).reshape(len(cells), -1)
     # As if the ground were taken from each pixel: a dark figure then differs from a light one.
-    offsets = jnp.outer(grounds, jnp.tile(patch.sum(axis=1), GROUP**2)).astype(dtype)
-    return jnp.inner(nn.relu(x.reshape(len(cells), -1) - offsets), cell.astype(dtype))
+    return x - jnp.outer(grounds, jnp.tile(kernel.sum(axis=1), GROUP**2)).astype(dtype)
 
 
 def ground(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:

@@ -18,10 +18,10 @@ def cut_into_blocks(
     side = BLOCK * group
     batch, channels = images.shape[:2]
     height, width = (pixels // side for pixels in images.shape[2:])
-    # Without the barriers XLA would fuse these steps with others, and move the bytes one by one.
-    images = jax.lax.optimization_barrier(images[:, :, : height * side, : width * side])
+    images = images[:, :, : height * side, : width * side]
     images = images.reshape(batch, channels, height, group, BLOCK, width, group, BLOCK)
     words = jax.lax.bitcast_convert_type(images, jnp.uint32).transpose(0, 2, 5, 3, 6, 1, 4)
+    # Without the barrier XLA would move the bytes one by one after all.
     words = jax.lax.optimization_barrier(words.reshape(-1, channels * BLOCK))
     return words.reshape(batch, height, width, -1)
 

@@ -1,4 +1,4 @@
-"""A function of each cell of a batch of images, computed once for each distinct cell.
+"""Two layers on each cell of a batch of images, computed once for each distinct cell.
 
 It is for layers whose windows do not overlap. Those that do overlap are in `distinct`.
 """
@@ -17,53 +17,60 @@ from distjax.ops.kernels.windows import Windows, find_windows
 # A chunk's pixels, as floats, then fit a core's own cache.
 CHUNK_WORDS = 1 << 15
 
-# From weights, cells `[n, words]` and their labels `[n]`, to float32 `[n, outputs]`.
-CellFunction = Callable[[Any, Array, Array], Array]
+# From a weight, cells `[n, words]` and their labels `[n]`, to float32 `[n, hidden]`.
+FirstLayer = Callable[[Array, Array, Array], Array]
 
 
-def map_distinct(
-    function: CellFunction,
-    weights: Any,
+def encode_distinct(
+    first: FirstLayer,
+    weights: tuple[Array, Float[Array, "outputs hidden"]],
     cells: UInt32[Array, "batch height width words"],
     labels: Shaped[Array, " batch"],
 ) -> Float[Array, "batch height width outputs"]:
-    """`function` of each cell and its example's label. Only the weights take a gradient."""
-    return _map(function, (cells, labels), weights)
+    """`weights[1] @ ReLU(first(weights[0], cell, label))`, where the label is the example's."""
+    return _encode(first, (cells, labels), weights)
 
 
-def _forward(function: CellFunction, batch: Any, weights: Any) -> tuple[Array, Any]:
-    cells, labels = batch
+def _forward(first: FirstLayer, batch: Any, weights: Any) -> tuple[Array, Any]:
+    (cells, labels), (weight, matrix) = batch, weights
     (windows,) = find_windows(cells, [(1, 1)], labels)
-    chunks, compute = _in_chunks(function, cells, labels, windows)
-    outputs = jax.eval_shape(compute, weights, 0).shape[1]
-    table = chunks.fill(lambda start: compute(weights, start), outputs)
-    return take_rows(table, windows.rows), (cells, labels, windows)
+    chunks, inputs = _in_chunks(cells, labels, windows)
+
+    def fill(start: Array, tables: Any) -> Any:
+        hidden = jax.nn.relu(first(weight, *inputs(start)))
+        y = jnp.inner(hidden, matrix)
+        return chunks.put(start, tables[0], y), chunks.put(start, tables[1], hidden)
+
+    empty = tuple(jnp.zeros((len(chunks.entries), n), jnp.float32) for n in matrix.shape)
+    table, hidden = chunks.fold(fill, empty)
+    return take_rows(table, windows.rows), (cells, labels, windows, hidden)
 
 
-def _backward(function: CellFunction, weights: Any, saved: Any, dy: Array) -> Any:
-    cells, labels, windows = saved
-    chunks, compute = _in_chunks(function, cells, labels, windows)
+def _backward(first: FirstLayer, weights: Any, saved: Any, dy: Array) -> Any:
+    (weight, matrix), (cells, labels, windows, all_hidden) = weights, saved
+    chunks, inputs = _in_chunks(cells, labels, windows)
     dtable = add_rows(jnp.zeros((len(chunks.entries), dy.shape[-1]), dy.dtype), windows.rows, dy)
 
     def add(start: Array, sums: Any) -> Any:
-        _, pullback = jax.vjp(lambda weights: compute(weights, start), weights)
-        return jax.tree.map(jnp.add, sums, *pullback(chunks.at(start, dtable)))
+        hidden, drows = chunks.at(start, all_hidden), chunks.at(start, dtable)
+        _, pullback = jax.vjp(lambda weight: first(weight, *inputs(start)), weight)
+        (dweight,) = pullback(jnp.where(hidden > 0, drows @ matrix, 0))
+        return sums[0] + dweight, sums[1] + drows.T @ hidden
 
     return None, chunks.fold(add, jax.tree.map(jnp.zeros_like, weights))
 
 
-_map = kernel(_forward, _backward)
+_encode = kernel(_forward, _backward)
 
 
-def _in_chunks(
-    function: CellFunction, cells: Array, labels: Array, windows: Windows
-) -> tuple[Chunks, Callable[[Any, Any], Array]]:
+def _in_chunks(cells: Array, labels: Array, windows: Windows) -> tuple[Chunks, Callable[..., Any]]:
+    """The distinct cells, and a function for a chunk's cells and labels."""
     _, height, width, words = cells.shape
     chunks = Chunks(windows.distinct, windows.total, CHUNK_WORDS // words)
 
-    def compute(weights: Any, start: Array) -> Array:
+    def inputs(start: Array) -> tuple[Array, Array]:
         numbers = chunks.at(start)
         their_labels = jax.lax.optimization_barrier(look_up(labels, numbers // (height * width)))
-        return function(weights, take_rows(cells.reshape(-1, words), numbers), their_labels)
+        return take_rows(cells.reshape(-1, words), numbers), their_labels
 
-    return chunks, compute
+    return chunks, inputs

@@ -65,7 +65,8 @@ def convolve_distinct(
 
 
 def _forward(geometry: Geometry, images: Array, weights: list[Weights]) -> tuple[Array, Any]:
-    blocks = cut_into_blocks(images)
+    # The barrier keeps the replay's gather from being fused with the cutting, which slows both.
+    blocks = cut_into_blocks(jax.lax.optimization_barrier(images))
     found = find_windows(blocks, geometry)
     values = blocks.reshape(-1, blocks.shape[-1])
     tables = [Table(values, _in_order(blocks.shape[:3]))]
@@ -147,9 +148,8 @@ class _Layer:
 
     def _backward_whole(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
         dz = jnp.where(values > 0, dvalues, 0)[: self.rows.size]
-        dimages, dmatrix = jax.vjp(self._convolve, take_rows(*self.below), self.weights.matrix)[1](
-            dz
-        )
+        _, pullback = jax.vjp(self._convolve, take_rows(*self.below), self.weights.matrix)
+        dimages, dmatrix = jax.lax.optimization_barrier(pullback(dz))
         dbelow = add_rows(jnp.zeros_like(self.below.values), self.below.rows, dimages)
         return Weights(dmatrix, dz.sum(axis=0)), dbelow
 
