@@ -19,6 +19,7 @@ import optax
 
 import distjax
 from benchmarks.atari import HEADER, RECIPES, Arena, distjax_turns
+from distjax.ops.kernels.compiler import compiler_options
 from distjax.training.plan import resolve
 from distjax.training.step import LoopStep
 
@@ -52,7 +53,7 @@ def gradient(recipe: str, precision: str, device: jax.Device) -> np.ndarray:
         *(rng.random((2, *shape)) < 0.1),
     )
 
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options=compiler_options(device.platform))
     def run(arrivals: distjax.Arrival) -> jax.Array:
         train, state, keys = step.init(np.uint32(0))
         state, _ = jax.lax.scan(lambda state, x: (replay.add(state, x), None), state, arrivals)

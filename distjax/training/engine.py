@@ -14,9 +14,9 @@ from distjax.config.checks import blame_own_parts
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
 from distjax.networks.network import Params, weight_sigmas
+from distjax.ops.kernels.compiler import compiler_options
 from distjax.replay.buffer import Arrival
 from distjax.training.placement import OneDevice
-from distjax.training.runtime import compiler_options
 from distjax.training.step import LoopState, LoopStep, Tally
 
 

@@ -3,8 +3,6 @@
 import ctypes
 import platform
 
-import jax
-
 
 def keep_freed_memory() -> None:
     """Has glibc reuse large blocks. Otherwise each update's temporaries are fresh pages.
@@ -18,15 +16,3 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 1 << 30)
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(top_pad, 64 << 20)
-
-
-def compiler_options(device_platform: str) -> dict[str, str]:
-    """What measurements favour on a CPU."""
-    if device_platform != "cpu":
-        return {}
-    if jax.__version_info__ >= (0, 11):
-        # Halves the temporaries, so that more of them stay in the cache.
-        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    # Keeps convolutions from YNNPACK, which in these versions is slower than Eigen.
-    fusions = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-    return {"xla_cpu_experimental_ynn_fusion_type": fusions}

@@ -187,7 +187,7 @@ def assert_only_sums_cross_devices(program):
 
 
 def test_each_device_searches_its_own_share_of_the_batch():
-    mesh = Mesh(np.array(jax.devices()[:2]), ("shards",), axis_types=(AxisType.Auto,))
+    mesh = Mesh(np.array(jax.devices("cpu")[:2]), ("shards",), axis_types=(AxisType.Auto,))
     images, params = specks(SMALL, 8), weights(SMALL)
     split = jax.device_put(images, NamedSharding(mesh, PartitionSpec("shards")))
     program = compiled.lower(shared, SMALL, jax.device_get(params), split).compile()

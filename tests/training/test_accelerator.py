@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from distjax.ops.kernels.compiler import compiler_options
 
 import distjax
 from benchmarks import h100, hlo
+from distjax.ops.kernels.compiler import _if_known, compiler_options
 from distjax.training import memory, packs, placement
 from distjax.training.engine import Engine
 from distjax.training.pipeline import Pipeline, open_training_stream
@@ -99,7 +99,9 @@ def test_a_card_vmaps_as_many_seeds_as_its_memory_holds(tmp_path, monkeypatch, c
     assert_trees_close(distjax.load(runs[0]).params, distjax.load(alone).params, atol=1e-4)
 
 
-def test_the_compiler_knows_the_options_for_a_gpu():
+def test_only_options_that_the_compiler_knows_are_passed():
+    assert _if_known("xla_gpu_no_such_option", True) == {}
+    assert _if_known("xla_gpu_deterministic_ops", True) == {"xla_gpu_deterministic_ops": True}
     assert jax.jit(lambda x: x + 1, compiler_options=compiler_options("gpu"))(1) == 2
 
 

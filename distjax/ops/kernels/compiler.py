@@ -1,10 +1,15 @@
 """The options with which XLA compiles the training step."""
 
+import functools
+
 import jax
 
 
 def compiler_options(device_platform: str) -> dict[str, str | int]:
-    """What measurements favour on a CPU."""
+    """What timings favour on a CPU, and counts of launches on a GPU."""
+    if device_platform == "gpu":
+        # Joins small kernels that do not depend on each other, such as Adam's for each layer.
+        return _if_known("xla_gpu_experimental_enable_horizontal_fusion", True)
     if device_platform != "cpu":
         return {}
     # Adam's divisions and roots are faster in wide vectors. A CPU without them uses its widest.
@@ -15,3 +20,13 @@ def compiler_options(device_platform: str) -> dict[str, str | int]:
     # Keeps convolutions from YNNPACK, which in these versions is slower than Eigen.
     fusions = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
     return options | {"xla_cpu_experimental_ynn_fusion_type": fusions}
+
+
+@functools.cache
+def _if_known(name: str, value: str | int) -> dict[str, str | int]:
+    """An experimental option comes and goes between releases, and an unknown one is an error."""
+    try:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return {name: value}
