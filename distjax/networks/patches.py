@@ -90,7 +90,9 @@ def _patches(
     pixels = pixels_of(cells.reshape(len(cells) * GROUP**2, -1))
     x = jnp.inner(pixels.astype(dtype), kernel.astype(dtype)).reshape(len(cells), -1)
     # As if the ground were taken from each pixel: a dark figure then differs from a light one.
-    return x - jnp.outer(grounds, jnp.tile(kernel.sum(axis=1), GROUP**2)).astype(dtype)
+    # The barrier stores the repeated sums, so that the subtraction is vectorised.
+    sums = jax.lax.optimization_barrier(jnp.tile(kernel.sum(axis=1), GROUP**2))
+    return x - jnp.outer(grounds, sums).astype(dtype)
 
 
 def ground(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:

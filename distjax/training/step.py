@@ -110,7 +110,12 @@ class LoopStep:
         config = self.agent.schedule.config
         known_ahead = not self.replay.priority and not config.target.double
         # Noise gives each update weights of its own, and IQN's products are large already.
-        saves_work = config.network.noise == "none" and self.agent.model.network.embedding is None
+        # The patches torso has few weights to read, and is slower under `vmap`.
+        saves_work = (
+            config.network.noise == "none"
+            and self.agent.model.network.embedding is None
+            and config.network.torso != "patches"
+        )
         fits = count * config.replay.batch <= LARGEST_TARGET_PASS
         return count > 1 and known_ahead and saves_work and fits
 
