@@ -13,6 +13,7 @@ import pytest
 import benchmarks
 import distjax
 from benchmarks import atari, baseline
+from distjax.training.plan import resolve
 
 MODULES = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
 # `sb3_peer` runs in a virtual environment of its own, which has these.
@@ -30,9 +31,10 @@ def test_each_module_imports(name, monkeypatch):
 @pytest.mark.parametrize("recipe", ["dqn", "rainbow", "nc-qr-dqn", "iqn"])
 def test_the_plain_baseline_takes_updates_with_each_kind_of_loss(recipe, monkeypatch):
     monkeypatch.setattr(baseline, "CAPACITY", 32)
-    monkeypatch.setattr(baseline, "WARMUP_STEPS", 8)
     settings = {"env": atari.GAMES[0], "network.hidden": 8, "replay.batch": 2}
-    agent = baseline.Baseline(distjax.configure(recipe, settings))
+    config = resolve(distjax.configure(recipe, settings)).config
+    warmup = atari.Warmup(config.env, config.environment, 1, 12, None)
+    agent = baseline.Baseline(config, warmup.stream, warmup.played)
     before = agent.params
     with agent.stream:
         for _ in range(8):

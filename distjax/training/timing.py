@@ -199,9 +199,11 @@ def _time_stages(pipeline: Pipeline, seconds: float) -> dict[str, Spread]:
 
 
 def _update_flops(engine: Engine) -> float:
-    """As XLA counts them, for one run."""
+    """As XLA counts them for one run, in the plain formulas: a CPU's kernels skip some."""
     train, replay, keys = engine.shapes
-    lowered = jax.jit(engine.step.update).lower(train, replay, keys.learn)
+    traced = jax.jit(engine.step.update).trace(train, replay, keys.learn)
+    on_cpu = engine.placement.devices[0].platform == "cpu"
+    lowered = traced.lower(lowering_platforms=("tpu",) if on_cpu else None)
     if whole := lowered.cost_analysis():
         return whole["flops"]
     on_each_device: Any = lowered.compile().cost_analysis()
