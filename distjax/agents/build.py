@@ -13,6 +13,7 @@ from distjax.agents.schedule import Schedule
 from distjax.agents.target import GreedyTarget, MunchausenTarget
 from distjax.config.build import with_head_sizes
 from distjax.config.errors import ConfigError
+from distjax.config.games import ATARI_57, BUSY_GAMES
 from distjax.config.parts import load_part
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
@@ -47,7 +48,9 @@ def make_agent(config: Config, spec: Spec) -> Agent:
 def make_model(config: Config, spec: Spec) -> Model:
     """The part of that agent which acts."""
     head = _make_head(with_head_sizes(config))
-    torso = make_torso(config.network, spec)
+    # Looking for repeats costs time where there are few, and of other images nothing is known.
+    repeats = spec.stack > 1 and config.env in ATARI_57 and config.env not in BUSY_GAMES
+    torso = make_torso(config.network, spec, repeats)
     network = Network(spec, config.network, torso, head.outputs, head.embedding())
     return Model(network, head, Risk.parse(config.policy.risk))
 

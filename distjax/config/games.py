@@ -21,6 +21,12 @@ ATARI_100K = (
     "Jamesbond", "Kangaroo", "Krull", "KungFuMaster", "MsPacman", "Pong", "PrivateEye", "Qbert",
     "RoadRunner", "Seaquest", "UpNDown",
 )
+# So little repeats in these that a CPU gains nothing by looking for it: with each distinct window
+# computed once, over 63% of the torso's arithmetic is left (benchmarks/distinct_windows.py).
+BUSY_GAMES = (
+    "BankHeist", "BattleZone", "BeamRider", "Enduro", "FishingDerby", "Frostbite", "Krull",
+    "Robotank", "Solaris", "SpaceInvaders", "Tutankham", "UpNDown", "YarsRevenge", "Zaxxon",
+)
 # fmt: on
 ATARI_5 = ("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert")
 GAME_SETS = {"atari-57": ATARI_57, "atari-5": ATARI_5, "atari-100k": ATARI_100K}

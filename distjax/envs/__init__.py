@@ -1,6 +1,5 @@
 """envpool, ale-py and Gymnasium behind one stream of steps. An emulator is imported when needed."""
 
-from distjax.envs.atari import usable_cores
 from distjax.envs.bounds import return_bounds
 from distjax.envs.catalogue import Description, canonical_name, describe, open_stream
 from distjax.envs.seeds import env_seeds
@@ -16,5 +15,4 @@ __all__ = [
     "env_seeds",
     "open_stream",
     "return_bounds",
-    "usable_cores",
 ]

@@ -1,6 +1,5 @@
 """The Atari protocols, on envpool and on ale-py."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distjax.config.games import rom_name
+from distjax.config.machine import usable_cores
 from distjax.config.settings import MAX_COUNT, Environment
 from distjax.config.spec import Spec
 from distjax.envs.stream import Step, Stream
@@ -201,9 +201,3 @@ def open_atari(game: str, settings: Environment, seeds: Sequence[int]) -> AtariS
     assert settings.max_steps is not None
     backend = EnvpoolStream if settings.backend == "envpool" else AleStream
     return backend(game, PROTOCOLS[settings.protocol], settings.max_steps, seeds)
-
-
-def usable_cores() -> int:
-    """Those that this process may run on. The libraries would count all of a cluster node's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1

@@ -13,7 +13,7 @@ from distjax.networks.layers import uniform
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.cells import encode_distinct
 from distjax.ops.kernels.rows import take_rows
-from distjax.ops.kernels.windows import SMALLEST_BATCH
+from distjax.ops.kernels.windows import search_pays
 
 # A patch is SIDE² pixels, and a cell GROUP² patches. A patch's row of bytes is one 32-bit word.
 SIDE, GROUP = BLOCK, 3
@@ -33,11 +33,12 @@ class PatchTorso(nn.Module):
     """Three convolutions without biases, as matrix products. Only the last one's windows overlap.
 
     It takes observations as they are stored, since floats are four times as slow to rearrange.
-    On Atari a CPU computes each distinct cell once, in float32 whatever the `dtype`.
+    If much `repeats`, a CPU computes each distinct cell once, always in float32.
     """
 
     spec: Spec
     dtype: str
+    repeats: bool = True
 
     @nn.compact
     def __call__(self, observations: UInt8[Array, "batch ..."]) -> Float[Array, "batch _"]:
@@ -48,9 +49,7 @@ class PatchTorso(nn.Module):
         patch = self._kernel("patch", PATCH_FILTERS, channels, SIDE**2)
         patch = self.spec.scale * emphasise(patch).reshape(PATCH_FILTERS, -1)
         kernels = patch, self._kernel("cell", CELL_FILTERS, GROUP**2 * PATCH_FILTERS)
-        # These layers are so cheap that the search loses where no cell repeats. In Atari's stacked
-        # frames many do, and of other images nothing is known.
-        search = self.spec.stack > 1 and batch >= SMALLEST_BATCH
+        search = self.repeats and search_pays(batch)
         cpu = self._distinct_cells if search else self._all_cells
         x = jax.lax.platform_dependent(
             kernels, cells, ground(planes), cpu=cpu, default=self._all_cells

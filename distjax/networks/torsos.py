@@ -15,7 +15,7 @@ from distjax.networks.impala import ImpalaTorso
 from distjax.networks.layers import Conv, Dense
 from distjax.networks.patches import PatchTorso
 from distjax.ops.kernels.distinct import convolve_distinct
-from distjax.ops.kernels.windows import SMALLEST_BATCH
+from distjax.ops.kernels.windows import search_pays
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL = ((16, 3, 1),)
@@ -45,11 +45,12 @@ class ConvTorso(nn.Module):
 class NatureTorso(ConvTorso):
     """DQN's convolutions. It takes observations as they are stored, to compare their bytes.
 
-    A CPU computes each distinct window of a batch once, in float32 whatever the `dtype`.
+    If much `repeats`, a CPU computes each distinct window of a batch once, always in float32.
     """
 
     spec: Spec
     dtype: str
+    repeats: bool = True
 
     def __call__(self, observations: Array) -> Array:
         if self.is_initializing() or not self._can_share_windows(observations):
@@ -61,8 +62,9 @@ class NatureTorso(ConvTorso):
     @nn.nowrap
     def _can_share_windows(self, observations: Array) -> bool:
         return (
-            observations.dtype == jnp.uint8
-            and len(observations) >= SMALLEST_BATCH
+            self.repeats
+            and observations.dtype == jnp.uint8
+            and search_pays(len(observations))
             and _shorter_side(self.spec) >= SMALLEST_NATURE_IMAGE
         )
 
@@ -102,8 +104,8 @@ def _shorter_side(spec: Spec) -> int:
     return min(spec.shape[1:] if spec.channels_first else spec.shape[:2])
 
 
-def make_torso(settings: Network, spec: Spec) -> nn.Module:
-    """The module that `--network.torso` names."""
+def make_torso(settings: Network, spec: Spec, repeats: bool) -> nn.Module:
+    """The module that `--network.torso` names. `repeats` says that a batch's images are alike."""
     torso = settings.torso
     if is_own(torso):
         module = load_part(torso)
@@ -118,9 +120,9 @@ def make_torso(settings: Network, spec: Spec) -> nn.Module:
     if name == "patches" and spec.dtype != "uint8":
         raise ConfigError(f"--network.torso patches needs images of bytes, not of {spec.dtype}")
     return {
-        "nature": NatureTorso(NATURE, spec, settings.precision),
+        "nature": NatureTorso(NATURE, spec, settings.precision, repeats),
         "small-conv": ConvTorso(SMALL),
-        "patches": PatchTorso(spec, settings.precision),
+        "patches": PatchTorso(spec, settings.precision, repeats),
         "impala": ImpalaTorso(),
         "impala-btr": ImpalaTorso(width=2, spectral_norm=True, pooled=6),
     }[name]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 
 from distjax.config.games import find_game
-from distjax.envs import usable_cores
+from distjax.config.machine import usable_cores
 from distjax.training import hosts
 from distjax.training.display import Display, count, score
 from distjax.training.engine import Engine

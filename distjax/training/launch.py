@@ -9,9 +9,10 @@ import jax
 from distjax.agents.fingerprint import part_fingerprints
 from distjax.config.errors import RunError
 from distjax.config.games import find_game
+from distjax.config.machine import usable_cores
 from distjax.config.settings import Config
 from distjax.config.values import chosen, replace
-from distjax.envs import CannotOpen, usable_cores
+from distjax.envs import CannotOpen
 from distjax.training import claim, hosts, set_aside
 from distjax.training.archive import Archive, numbered
 from distjax.training.cache import use_compilation_cache

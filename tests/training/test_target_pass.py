@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from distjax.training.engine import Engine
-from distjax.training.launch import place
+from distjax.training.packs import place
 from distjax.training.pipeline import Pipeline, open_training_stream
 from distjax.training.plan import resolve
 from tests.helpers import assert_trees_close, tiny

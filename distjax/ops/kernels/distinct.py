@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
+from distjax.config.machine import usable_cores
 from distjax.ops.convolution import convolve
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.loops import Chunks, kernel
@@ -23,9 +24,10 @@ from distjax.ops.kernels.windows import Windows, find_windows
 
 # The multiplications in a chunk's product. Smaller chunks waste less on the last one's padding,
 # and larger ones are easier to share between threads.
-CHUNK_PRODUCTS = 1 << 23
-# Above this share of distinct windows, gathering them costs more than skipping the others saves.
-MOST_DISTINCT = 0.8
+CHUNK_PRODUCTS = 1 << 24
+# Above this share of distinct windows the plain convolution is faster. It gathers nothing, and it
+# uses every core, while a chunk is mostly the work of one.
+MOST_DISTINCT = min(0.8, 1 / usable_cores())
 
 # Each layer's window size and stride.
 Geometry = tuple[tuple[int, int], ...]
@@ -110,9 +112,6 @@ class _Layer:
         return self._choose(self._backward_in_chunks, self._backward_whole, values, dvalues)
 
     def _choose(self, in_chunks: Any, whole: Any, *arguments: Array) -> Any:
-        # On pixels the chunks are as fast as the plain convolution even if nothing repeats.
-        if self.reads_pixels:
-            return in_chunks(*arguments)
         pays = self.chunks.total <= MOST_DISTINCT * self.rows.size
         return jax.lax.cond(pays, in_chunks, whole, *arguments)
 
@@ -141,17 +140,27 @@ class _Layer:
 
     def _forward_whole(self) -> Table:
         """The plain convolution, whose table has a row for every window."""
-        y = self._convolve(take_rows(*self.below), self.weights.matrix)
+        y = self._convolve(self._images(), self.weights.matrix)
         values = jax.nn.relu(y + self.weights.bias[None])
         padding = (0, len(self.chunks.entries) - len(values)), (0, 0)
         return Table(jnp.pad(values, padding), _in_order(self.rows.shape))
 
     def _backward_whole(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
         dz = jnp.where(values > 0, dvalues, 0)[: self.rows.size]
-        _, pullback = jax.vjp(self._convolve, take_rows(*self.below), self.weights.matrix)
+        images, matrix = self._images(), self.weights.matrix
+        if self.reads_pixels:
+            _, pullback = jax.vjp(lambda matrix: self._convolve(images, matrix), matrix)
+            return Weights(pullback(dz)[0], dz.sum(axis=0)), None
+        _, pullback = jax.vjp(self._convolve, images, matrix)
         dimages, dmatrix = jax.lax.optimization_barrier(pullback(dz))
         dbelow = add_rows(jnp.zeros_like(self.below.values), self.below.rows, dimages)
         return Weights(dmatrix, dz.sum(axis=0)), dbelow
+
+    def _images(self) -> Float[Array, "batch height width inputs"]:
+        if not self.reads_pixels:
+            return take_rows(*self.below)
+        pixels = pixels_of(self.below.values).astype(jnp.float32)
+        return pixels.reshape(*self.below.rows.shape, -1)
 
     def _convolve(self, images: Array, matrix: Array) -> Float[Array, "windows outputs"]:
         filters = matrix.reshape(self.size, self.size, images.shape[-1], -1)

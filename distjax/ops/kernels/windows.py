@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped, UInt32
 
+from distjax.config.machine import usable_cores
 from distjax.ops.kernels.loops import list_true
 from distjax.ops.kernels.rows import look_up, take_rows
 
 # Examples are compared within groups, so that a set of them is the bits of one word.
 GROUP = 32
-# Fewer images have too little in common to repay the search.
-SMALLEST_BATCH = 8
+SMALLEST_BATCH, MOST_CORES = 8, 4
 
 
 class Windows(NamedTuple):
@@ -36,6 +36,11 @@ class Windows(NamedTuple):
     distinct: Int[Array, " windows"]
     total: Int[Array, ""]
     rows: Int[Array, "batch height width"]
+
+
+def search_pays(batch: int) -> bool:
+    """Few images have too little in common, and many cores would wait for the one that searches."""
+    return batch >= SMALLEST_BATCH and usable_cores() <= MOST_CORES
 
 
 def find_windows(
