@@ -1,9 +1,10 @@
 """Plays whole episodes with fixed weights."""
 
 import contextlib
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +21,10 @@ from distjax.training.episodes import Scoreboard
 
 # Episodes play side by side, and the network's batch shrinks through these sizes as they end,
 # so that one game that runs to the cap does not cost as much as thirty.
-BATCH_SIZES = (1, 4, 12, 32)
+BATCH_SIZES = (1, 4, 8, 16, 32)
 WIDTH = BATCH_SIZES[-1]
+# An episode's score, its length, and whether it met the cap.
+Game = tuple[float, int, bool]
 
 
 class Evaluation(NamedTuple):
@@ -53,9 +56,10 @@ def observe(
 
 
 class Evaluator:
-    """Plays with one pool of environments, each of which owes a fixed number of whole episodes.
+    """Plays with a pool of environments, each of which owes a fixed number of whole episodes.
 
-    Counting the first episodes to end would favour the short ones.
+    Counting the first episodes to end would favour the short ones. Atari's pool is in two halves,
+    so that the emulators of one work while the network acts for the other.
     """
 
     def __init__(self, model: Model, config: Config) -> None:
@@ -76,16 +80,24 @@ class Evaluator:
         `on_step` may raise to abandon it.
         """
         started, width = time.monotonic(), min(episodes, width)
+        games: list[Any] = [[None] * episodes for _ in weights]
         with contextlib.ExitStack() as cleanup:
-            while True:
-                pool_seeds = [env_seeds(seed, "eval", index, width) for seed in seeds]
+            players = []
+            while not players:
+                pool_seeds = np.array([env_seeds(seed, "eval", index, width) for seed in seeds])
+                in_halves = self._config.environment.backend != "gymnasium" and width > 1
                 try:
-                    streams = self._open([x for own in pool_seeds for x in own], cleanup)
-                    break
+                    for places in np.array_split(np.arange(width), 1 + in_halves):
+                        streams = self._open(pool_seeds[:, places].ravel().tolist(), cleanup)
+                        key_seeds = pool_seeds[:, places[0]].astype(np.uint32)
+                        players.append(
+                            self._play(weights, key_seeds, streams, places, width, games)
+                        )
                 except CannotOpen as error:  # a simulator may limit how many are open
                     if (width := error.opened // len(seeds)) == 0:
                         raise
-            games = self._play(weights, [own[0] for own in pool_seeds], streams, episodes, on_step)
+            for _ in itertools.zip_longest(*players):
+                on_step()
         seconds = time.monotonic() - started
         columns = (map(list, zip(*own, strict=True)) for own in games)
         return [Evaluation(s, lengths, sum(capped), seconds) for s, lengths, capped in columns]
@@ -99,44 +111,51 @@ class Evaluator:
     def _play(
         self,
         weights: Sequence[Params],
-        key_seeds: list[int],
+        key_seeds: np.ndarray,
         streams: list[Stream],
-        episodes: int,
-        on_step: Callable[[], None],
-    ) -> list[list[tuple[float, int, bool]]]:
-        """Each run's episodes: the score, the length, and whether it met the cap."""
-        spec, count = self._spec, sum(stream.count for stream in streams)
-        runs, width = len(weights), count // len(weights)
+        places: np.ndarray,
+        width: int,
+        games: list[list[Game]],
+    ) -> Iterator[None]:
+        """Fills in each run's `games`, and yields whenever the environments are at work.
+
+        The environment at place j of a run's `width` plays its episodes j, j + width, and so on.
+        """
+        spec, runs, count = self._spec, len(weights), len(places)
         sizes = BATCH_SIZES if spec.kind == "image" else (WIDTH,)
-        rings = [frames.empty_ring(spec, spec.stack, WIDTH) for _ in weights]
-        shown = np.zeros((runs, WIDTH, *spec.shape), spec.dtype)
-        first, actions = np.zeros((runs, WIDTH), bool), np.zeros((runs, width), np.int32)
-        # Environment j of a run plays its episodes j, j + width, j + 2 width, ...
-        episode = np.tile(np.arange(width), (runs, 1))
-        games: list[Any] = [[None] * episodes for _ in weights]
-        scoreboard, steps = Scoreboard(count), [stream.reset() for stream in streams]
+        rows = next(size for size in sizes if size >= count)
+        rings = [frames.empty_ring(spec, spec.stack, rows) for _ in weights]
+        shown = np.zeros((runs, rows, *spec.shape), spec.dtype)
+        first, actions = np.zeros((runs, rows), bool), np.zeros((runs, count), np.int32)
+        episode = np.tile(places, (runs, 1))
+        scoreboard, steps = Scoreboard(runs * count), [stream.reset() for stream in streams]
         while True:
             step = _joined(steps)
             for env, score, length in scoreboard.add(step):
-                run, place = divmod(env, width)
+                run, place = divmod(env, count)
                 games[run][episode[run, place]] = score, length, bool(step.truncated[env])
                 episode[run, place] += width
-            idle = episode >= episodes
+            idle = episode >= len(games[0])
             if idle.all():
-                return games
-            on_step()
-            shown[:, :width] = step.frame.reshape(runs, width, *spec.shape)
-            first[:, :width] = step.first.reshape(runs, width)
+                return
+            shown[:, :count] = step.frame.reshape(runs, count, *spec.shape)
+            first[:, :count] = step.first.reshape(runs, count)
             chosen = {}
             for run in np.flatnonzero(~idle.all(axis=1)).tolist():
                 playing = np.flatnonzero(~idle[run]).astype(np.int32)
                 envs = np.resize(playing, next(size for size in sizes if size >= len(playing)))
-                arrival, seed = (shown[run], first[run], envs), np.uint32(key_seeds[run])
-                rings[run], picked = self._act(rings[run], weights[run], arrival, seed)
+                arrival = shown[run], first[run], envs
+                rings[run], picked = self._act(rings[run], weights[run], arrival, key_seeds[run])
                 chosen[run] = playing, picked
             for run, (playing, picked) in chosen.items():
                 actions[run, playing] = np.asarray(picked)[: len(playing)]
-            steps = _advance(streams, steps, actions, idle)
+            busy = _send(streams, actions, idle)
+            yield
+            # A stream whose environments are all idle shows nothing new.
+            steps = [
+                stream.recv() if is_busy else Step(old.frame, *map(np.zeros_like, old[1:]))
+                for stream, old, is_busy in zip(streams, steps, busy, strict=True)
+            ]
 
     def _write_and_act(
         self, ring: frames.FrameRing, params: Params, arrival: tuple[Array, ...], seed: Array
@@ -148,18 +167,13 @@ class Evaluator:
         )
 
 
-def _advance(
-    streams: list[Stream], steps: list[Step], actions: np.ndarray, idle: np.ndarray
-) -> list[Step]:
-    """The next step of each stream. One whose environments are all idle shows nothing new."""
+def _send(streams: list[Stream], actions: np.ndarray, idle: np.ndarray) -> np.ndarray:
+    """Starts a step of each stream that has an environment still playing, and says which."""
     actions, idle = (x.reshape(len(streams), -1) for x in (actions, idle))
     busy = ~idle.all(axis=1)
     for index in np.flatnonzero(busy):
         streams[index].send(actions[index], idle[index])
-    return [
-        stream.recv() if is_busy else Step(step.frame, *map(np.zeros_like, step[1:]))
-        for stream, step, is_busy in zip(streams, steps, busy, strict=True)
-    ]
+    return busy
 
 
 def _joined(steps: list[Step]) -> Step:
