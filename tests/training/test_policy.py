@@ -134,16 +134,18 @@ def test_a_folder_cannot_make_its_code_run(run, tmp_path, monkeypatch):
     assert "planted" not in sys.modules
 
 
-def test_a_folder_of_format_1_opens_whole(tmp_path):
-    shutil.unpack_archive(FIXTURES / "format-1.zip", tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_each_format_opens_whole(tmp_path, version):
+    shutil.unpack_archive(FIXTURES / f"format-{version}.zip", tmp_path)
     run = distjax.Run(tmp_path)
-    expected = json.loads((FIXTURES / "format-1.json").read_text())
+    expected = json.loads((FIXTURES / f"format-{version}.json").read_text())
     for weights, values in expected.items():
         actual = distjax.load(run, weights=weights).q_values(PICTURES)
         np.testing.assert_allclose(actual, values, rtol=1e-4)
     assert distjax.follow(run).frames.tolist() == [200, 400]
     episodes = run.episodes()
-    extended = distjax.train(replace(run.config, {"frames": 600, "out": run.path}))
+    # An environment's fingerprint depends on the version of Python.
+    extended = distjax.train(replace(run.config, {"frames": 600}), allow_code_change=version > 1)
     assert extended.episodes()[: len(episodes)] == episodes
     assert [row["frames"] for row in extended.evaluations()] == [200, 400, 600]
 
