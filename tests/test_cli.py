@@ -74,7 +74,8 @@ def test_train_then_eval_on_pong(tmp_path, capsys):
         ("report nowhere --frames soon", "--frames takes"),
     ],
 )
-def test_bad_input_is_one_line(capsys, arguments, message):
+def test_bad_input_is_one_line(capsys, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)  # away from any `runs` folder
     code, out, err = call(capsys, *arguments.split())
     assert code != 0
     assert (out, err.count("\n")) == ("", 1)

@@ -67,7 +67,7 @@ def test_a_dropped_discount_would_be_noticed(tmp_path):
 
 
 def test_flipped_taus_would_be_noticed(tmp_path):
-    head = {"kind": "non-crossing", "loss": "tests.toys:flipped_tau_loss"} | HEADS["non-crossing"]
+    head = {"kind": "non-crossing", "loss": "tests.toys:flipped_tau_loss", "atoms": 8}
     assert worst_distance(learnt(tmp_path, head)) > 4 * TOLERANCE
 
 

@@ -267,7 +267,7 @@ def test_a_shared_bias_is_one_number():
 
 
 def test_a_loss_of_the_wrong_shape_is_refused():
-    agent, state = build("scalar", loss=lambda prediction, target: prediction.raw.mean())
+    agent, state = build("categorical", loss=lambda prediction, target: prediction.raw.mean())
     with pytest.raises(distjax.ConfigError, match="one value for each of the 6 examples"):
         jax.eval_shape(agent.update, state, BATCH, KEY)
 
