@@ -82,7 +82,7 @@ class Evaluator:
         started, width = time.monotonic(), min(episodes, width)
         games: list[Any] = [[None] * episodes for _ in weights]
         with contextlib.ExitStack() as cleanup:
-            players = []
+            players: list[Iterator[None]] = []
             while not players:
                 pool_seeds = np.array([env_seeds(seed, "eval", index, width) for seed in seeds])
                 in_halves = self._config.environment.backend != "gymnasium" and width > 1
