@@ -64,7 +64,7 @@ def launch(out: str, capacity: int, steps: int) -> str:
     config = distjax.configure("rainbow", SETTINGS | settings, frames=4 * steps, out=out)
     with (
         mock.patch.object(loop.Loop, "_train", fill_then_train),
-        timed(recorder.Recorder, "checkpoint"),
+        timed(recorder.Recorder, "_save_arrays"),
         timed(recorder.Recorder, "open"),
     ):
         run = distjax.train(config, quiet=True)
@@ -72,7 +72,7 @@ def launch(out: str, capacity: int, steps: int) -> str:
     disk = sum(path.stat().st_size for path in run.checkpoints()[-1].path.rglob("*"))
     return (
         f"opened in {seconds['open']:.1f} s, saved {disk / 1e6:.0f} MB in "
-        f"{seconds['checkpoint']:.1f} s, peak memory {peak / 1e9:.2f} GB"
+        f"{seconds['_save_arrays']:.1f} s, peak memory {peak / 1e9:.2f} GB"
     )
 
 
