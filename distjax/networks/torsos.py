@@ -65,7 +65,7 @@ class NatureTorso(ConvTorso):
             self.repeats
             and observations.dtype == jnp.uint8
             and search_pays(len(observations))
-            and _shorter_side(self.spec) >= SMALLEST_NATURE_IMAGE
+            and min(self.spec.image_size) >= SMALLEST_NATURE_IMAGE
         )
 
     @nn.nowrap
@@ -97,11 +97,7 @@ def default_torso(spec: Spec) -> str:
     """The torso that `auto` stands for."""
     if spec.kind != "image":
         return "mlp"
-    return "nature" if _shorter_side(spec) >= SMALLEST_NATURE_IMAGE else "small-conv"
-
-
-def _shorter_side(spec: Spec) -> int:
-    return min(spec.shape[1:] if spec.channels_first else spec.shape[:2])
+    return "nature" if min(spec.image_size) >= SMALLEST_NATURE_IMAGE else "small-conv"
 
 
 def make_torso(settings: Network, spec: Spec, repeats: bool) -> nn.Module:

@@ -54,12 +54,15 @@ def train(
         jobs = [launch.plan(member) for member in seed_configs(config)]
         for note in (note for job in jobs for note in job.notes):
             launch.display.warn(note)
-        finished = [job for job in jobs if not restart and claim.is_finished(job)]
-        for job in finished:
-            launch.leave_finished(job)
+        unfinished = []
+        for job in jobs:
+            if not restart and claim.is_finished(job):
+                launch.leave_finished(job)
+            else:
+                unfinished.append(job)
         try:
             with plain_when_out_of_memory():
-                launch.train([job for job in jobs if not any(job is done for done in finished)])
+                launch.train(unfinished)
         except Exception as error:
             if restart and (isinstance(error, RunError) or hasattr(error, "__notes__")):
                 error.add_note("to resume, leave out --restart")
@@ -164,13 +167,12 @@ class _Launch:
         config, device = jobs[0].config, queues[0][0].engine.placement.devices[0]
         protocol = config.environment.protocol if find_game(config.env) else "the environment's own"
         at_once = min(len(jobs), dealer.at_once * len(queues))
+        turns = f", {at_once} of {len(jobs)} seeds at a time" if at_once < len(jobs) else ""
         self.display.say(
             f"{config.name} on {config.env}: device {config.devices.count} × {device.device_kind}, "
             f"back end {config.environment.backend}, protocol {protocol}, memory "
             f"{gigabytes(dealer.budget.replay)} for the replay of {gigabytes(dealer.budget.free)} "
-            f"free, CPU cores {usable_cores()}"
-            + f", {at_once} of {len(jobs)} seeds at a time"
-            * (at_once < len(jobs))
+            f"free, CPU cores {usable_cores()}{turns}"
         )
         for job in jobs:
             for caution in cautions(job.config):

@@ -113,11 +113,8 @@ class Recorder:
 
     def log_evaluation(self, evaluation: Evaluation, candidate: Candidate) -> None:
         """Writes an evaluation, and remembers the weights if it is the best so far."""
-        (weights, frames, seconds, final), progress, mean = (
-            candidate,
-            self.progress,
-            evaluation.mean,
-        )
+        weights, frames, seconds, final = candidate
+        progress, mean = self.progress, evaluation.mean
         progress.evaluated, progress.finished = frames, final
         if math.isfinite(mean) and (progress.best_mean is None or mean >= progress.best_mean):
             progress.best_frames, progress.best_mean, self._best = frames, mean, weights
@@ -156,16 +153,13 @@ class Recorder:
         self._saved_progress = dataclasses.replace(progress)
 
     def _save_arrays(self) -> None:
-        path, facts = (
-            self._checkpoints / f"{self._serial + 1:06}",
-            dataclasses.asdict(self.progress),
-        )
+        path = self._checkpoints / f"{self._serial + 1:06}"
         with self._draft(path) as draft:
             save_state(draft, self.engine, self.member, self._on_step)
             if self._best is not None and self.progress.best_part == "best":
                 save_tree(draft / "best", self._best)
             if hosts.is_lead():
-                self._newest = archive.seal(path, facts)
+                self._newest = archive.seal(path, dataclasses.asdict(self.progress))
         self._serial += 1
         if hosts.is_lead():
             if self._serial == 1:
