@@ -2,7 +2,7 @@
 PYTHON ?= $(shell python3 tools/newest_python.py)
 BIN := .venv/bin
 # These run a second time on an accelerator, if the JAX in .venv has one.
-ON_DEVICE := tests/ops tests/networks tests/agents tests/replay \
+ON_DEVICE := tests/ops tests/networks tests/agents tests/experience \
 	tests/training/test_recipes.py tests/training/test_pixels.py
 
 .PHONY: pong test lint h100

@@ -90,7 +90,7 @@ def _as_trained(run: str) -> Callable[[Any], np.ndarray]:
 def distjax_turns(case: Case, steps: int = 0, run: str | None = None) -> Iterator[Turn]:
     """After the short warm-up of `distjax bench`, and `steps` more."""
     from distjax import configure
-    from distjax.training.timing import run_for, warm_pipeline
+    from distjax.timing.bench import run_for, warm_pipeline
 
     with warm_pipeline(configure(*case)) as (pipeline, _):
         yield functools.partial(run_for, _after_more(pipeline, steps, run) if steps else pipeline)
@@ -100,8 +100,8 @@ def _after_more(pipeline: Any, steps: int, run: str | None) -> Any:
     """The loop, with that many steps written to its replay and no updates owed for them."""
     import jax
 
-    from distjax.replay.buffer import Arrival
-    from distjax.training.pipeline import Pipeline
+    from distjax.experience.replay import Arrival
+    from distjax.training.drivers.host import Pipeline
 
     engine, config = pipeline.engine, pipeline.engine.config
     placement, replay = engine.placement, engine.state.replay

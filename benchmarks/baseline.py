@@ -17,7 +17,7 @@ import optax
 import rlax
 
 from distjax.config import Config
-from distjax.envs import Step, Stream
+from distjax.envs import Stream, VectorStep
 from distjax.training.plan import resolve
 
 CAPACITY = 8192
@@ -115,7 +115,9 @@ class Replay:
 class Baseline:
     """One agent and its loop, after a warm-up: the actions and steps that `stream` has played."""
 
-    def __init__(self, config: Config, stream: Stream, warmup: Sequence[tuple[Any, Step]]) -> None:
+    def __init__(
+        self, config: Config, stream: Stream, warmup: Sequence[tuple[Any, VectorStep]]
+    ) -> None:
         self.config, spec, _ = resolve(config)
         config, settings = self.config, self.config.optimizer
         self.network = Network(config, spec.num_actions)
@@ -165,7 +167,7 @@ class Baseline:
         if self.steps % config.target.period == 0:
             self.target_params = self.params
 
-    def remember(self, action: int, step: Step) -> None:
+    def remember(self, action: int, step: VectorStep) -> None:
         config = self.config
         following = np.concatenate([self.stack[..., 1:], step.frame[0][..., None]], axis=-1)
         discount = 0.0 if step.terminated[0] or step.life_lost[0] else config.target.gamma

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from distjax.config.games import ATARI_57
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs import open_stream
 from distjax.ops.kernels.blocks import cut_into_blocks
 from distjax.ops.kernels.windows import find_windows
@@ -27,7 +27,10 @@ def distinct_shares(stacks: jax.Array) -> list[jax.Array]:
 
 
 def main() -> None:
-    rng, settings = np.random.default_rng(0), Environment(backend="envpool", max_steps=27_000)
+    rng, settings = (
+        np.random.default_rng(0),
+        EnvironmentSettings(backend="envpool", max_steps=27_000),
+    )
     for game in sys.argv[1:] or ATARI_57:
         with open_stream(game, settings, [1]) as stream:
             frames = [stream.reset().frame[0]]

@@ -11,8 +11,8 @@ import numpy as np
 
 import distjax
 from distjax.envs import open_stream
-from distjax.training.cache import use_compilation_cache
-from distjax.training.runtime import keep_freed_memory
+from distjax.runtime.allocator import keep_freed_memory
+from distjax.runtime.cache import use_compilation_cache
 
 EMULATED_STEPS = 500
 

@@ -19,10 +19,10 @@ import numpy as np
 
 import distjax
 from benchmarks.non_crossing import in_pairs
-from distjax.replay import sum_tree
+from distjax.experience import sum_tree
+from distjax.timing.bench import warm_pipeline
 from distjax.training import loop, recorder
-from distjax.training.pipeline import Pipeline
-from distjax.training.timing import warm_pipeline
+from distjax.training.drivers.host import Pipeline
 
 SETTINGS = {"env": "Seaquest", "eval.period": 0, "eval.final_episodes": 1}
 TRAINED_STEPS = 2000

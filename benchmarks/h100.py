@@ -14,8 +14,8 @@ from jax.experimental import topologies
 
 import distjax
 from benchmarks.hlo import Launch, launches
-from distjax.training.engine import Engine
-from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
+from distjax.runtime.engine import Engine
+from distjax.runtime.placement import ManyDevices, ManySeeds, OneDevice
 from distjax.training.plan import resolve
 
 # An H100 SXM5, as XLA describes a device.

@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks.atari import GAMES
 from distjax import configure
-from distjax.training.cache import use_compilation_cache
-from distjax.training.pipeline import Pipeline
-from distjax.training.timing import warm_pipeline
+from distjax.runtime.cache import use_compilation_cache
+from distjax.timing.bench import warm_pipeline
+from distjax.training.drivers.host import Pipeline
 
 UPDATES, ROUNDS = 4, 50
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import distjax
-from distjax.analysis.history import History
+from distjax.policy.history import History
 from experiments.common import higher, plot_interval, study_parser, train_seeds
 from experiments.tasks import NoisyChain
 

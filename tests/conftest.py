@@ -30,6 +30,6 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_each_program_once():
-    from distjax.training.cache import use_compilation_cache
+    from distjax.runtime.cache import use_compilation_cache
 
     use_compilation_cache()

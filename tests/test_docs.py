@@ -7,7 +7,7 @@ import pytest
 import distjax
 from distjax.config import build
 from distjax.config.values import SETTINGS, flag
-from distjax.training.sweep.file import read_sweep
+from distjax.sweeps.file import read_sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

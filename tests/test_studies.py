@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import distjax
-from distjax.training.sweep.file import read_sweep
-from distjax.training.sweep.tasks import entries
+from distjax.sweeps.file import read_sweep
+from distjax.sweeps.tasks import entries
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 STUDIES = sorted(EXPERIMENTS.glob("studies/*.toml"))

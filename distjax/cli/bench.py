@@ -23,7 +23,7 @@ def run(parsed: argparse.Namespace) -> None:
     config = configure(parsed.recipe, given_settings(parsed))
     if not 0 < parsed.seconds <= 3600:
         raise ConfigError(f"--seconds must be above 0 and at most 3600, not {parsed.seconds:g}")
-    from distjax.training.timing import bench
+    from distjax.timing.bench import bench
 
     result = bench(config, parsed.seconds, parsed.trace)
     print(json.dumps(result) if parsed.json else _table(result))

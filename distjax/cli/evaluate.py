@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     episodes, seed = parse("eval.episodes", parsed.episodes), parse("seed", parsed.episode_seed)
-    from distjax.training.cache import use_compilation_cache
-    from distjax.training.display import score
-    from distjax.training.policy import load
+    from distjax.policy.policy import load
+    from distjax.runtime.cache import use_compilation_cache
+    from distjax.runtime.display import score
 
     use_compilation_cache()
     policy = load(

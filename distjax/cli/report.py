@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> None:
-    from distjax.analysis.report.command import report
+    from distjax.reports.command import report
 
     summary = report(
         parsed.paths,

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> None:
     if parsed.jobs is not None and not 1 <= parsed.jobs <= 100_000:
         raise ConfigError(f"--jobs must be from 1 to 100,000, not {parsed.jobs}")
-    from distjax.training.sweep.command import sweep
+    from distjax.sweeps.command import sweep
 
     sweep(
         parsed.file,

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(parsed: argparse.Namespace) -> None:
     config = configure(parsed.recipe, given_settings(parsed))
-    from distjax.training import hosts
+    from distjax.runtime import hosts
     from distjax.training.launch import train
 
     runs = train(config, restart=parsed.restart, allow_code_change=parsed.allow_code_change)
@@ -32,7 +32,7 @@ def run(parsed: argparse.Namespace) -> None:
 
 
 def _conclude(runs: list[Any]) -> None:
-    from distjax.training.display import score
+    from distjax.runtime.display import score
 
     for run in runs:
         last = [row for row in run.evaluations() if row["final"]][-1:]

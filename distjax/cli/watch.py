@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> None:
-    from distjax.analysis.video.command import watch
-    from distjax.training.cache import use_compilation_cache
+    from distjax.runtime.cache import use_compilation_cache
+    from distjax.video.command import watch
 
     use_compilation_cache()
     video = watch(

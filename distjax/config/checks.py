@@ -9,7 +9,7 @@ from distjax.config.errors import ConfigError, UserCodeError
 from distjax.config.games import find_game
 from distjax.config.parts import BUILT_IN, is_own
 from distjax.config.risk import parse_risk
-from distjax.config.settings import MAX_COUNT, Config, Head
+from distjax.config.settings import MAX_COUNT, Config, HeadSettings
 from distjax.config.values import flag, get
 
 _IMPLICIT = (
@@ -137,7 +137,7 @@ def check_mix(config: Config) -> None:
             raise ConfigError(message)
 
 
-def _atoms_collide(head: Head) -> bool:
+def _atoms_collide(head: HeadSettings) -> bool:
     if head.v_min is None or head.v_max is None:
         return False
     spacing = (head.v_max - head.v_min) / max(1, (head.atoms or 2) - 1)

@@ -21,7 +21,7 @@ def setting(default: Any, meaning: str, low: float | None = None, high: float | 
 
 
 @dataclass(frozen=True)
-class Environment:
+class EnvironmentSettings:
     """The emulators."""
 
     count: int = setting(16, "environments that step together", 1, 4096)
@@ -36,7 +36,7 @@ class Environment:
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSettings:
     """The layers between an observation and the head."""
 
     torso: Part = setting(
@@ -55,7 +55,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadSettings:
     """What the network predicts, and the loss on it."""
 
     kind: Part = setting(
@@ -80,7 +80,7 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetSettings:
     """The Bellman target."""
 
     gamma: float = setting(0.99, "discount", 0, 1)
@@ -92,7 +92,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Optimizer:
+class OptimizerSettings:
     """The gradient step."""
 
     kind: Part = setting("adam", "adam, rmsprop, or your own Optax optimiser")
@@ -103,7 +103,7 @@ class Optimizer:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplaySettings:
     """The replay. Sizes count transitions."""
 
     capacity: int = setting(1_000_000, "transitions kept", 1, 10**9)
@@ -117,7 +117,7 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Policy:
+class PolicySettings:
     """How actions are chosen."""
 
     epsilon: float = setting(0.01, "final ε; 0 is 0 from the start", 0, 1)
@@ -134,7 +134,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Eval:
+class EvalSettings:
     """Evaluation."""
 
     period: int = setting(1_000_000, "frames between evaluations; 0 is none", 0, 10**15)
@@ -145,7 +145,7 @@ class Eval:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CheckpointSettings:
     """What is saved, and when."""
 
     seconds: float | None = setting(
@@ -159,7 +159,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Devices:
+class DevicesSettings:
     """Where a run is computed."""
 
     count: int = setting(1, "devices that share one run, over all hosts", 1, 65_536)
@@ -188,16 +188,16 @@ class Config:
     seeds: int = setting(1, "independent runs, in OUT/seed-N if more than one", 1, 4096)
     out: str | None = setting(None, "run folder; default: runs/NAME-ENV-seedN")
     name: str | None = setting(None, "label of this variant; default: the recipe")
-    environment: Environment = Environment()
-    network: Network = Network()
-    head: Head = Head()
-    target: Target = Target()
-    optimizer: Optimizer = Optimizer()
-    replay: Replay = Replay()
-    policy: Policy = Policy()
-    eval: Eval = Eval()
-    checkpoint: Checkpoint = Checkpoint()
-    devices: Devices = Devices()
+    environment: EnvironmentSettings = EnvironmentSettings()
+    network: NetworkSettings = NetworkSettings()
+    head: HeadSettings = HeadSettings()
+    target: TargetSettings = TargetSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    replay: ReplaySettings = ReplaySettings()
+    policy: PolicySettings = PolicySettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    devices: DevicesSettings = DevicesSettings()
     defaults: tuple[tuple[str, Any], ...] = field(default=(), compare=False, repr=False)
 
     @property

@@ -1,15 +1,15 @@
 """envpool, ale-py and Gymnasium behind one stream of steps. An emulator is imported when needed."""
 
-from distjax.envs.bounds import return_bounds
 from distjax.envs.catalogue import Description, canonical_name, describe, open_stream
+from distjax.envs.gym.bounds import return_bounds
 from distjax.envs.seeds import env_seeds
-from distjax.envs.stream import CannotOpen, Step, Stream
+from distjax.envs.stream import CannotOpen, Stream, VectorStep
 
 __all__ = [
     "CannotOpen",
     "Description",
-    "Step",
     "Stream",
+    "VectorStep",
     "canonical_name",
     "describe",
     "env_seeds",

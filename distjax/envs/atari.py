@@ -9,9 +9,9 @@ import numpy as np
 
 from distjax.config.games import rom_name
 from distjax.config.machine import usable_cores
-from distjax.config.settings import MAX_COUNT, Environment
+from distjax.config.settings import MAX_COUNT, EnvironmentSettings
 from distjax.config.spec import Spec
-from distjax.envs.stream import Step, Stream
+from distjax.envs.stream import Stream, VectorStep
 
 SIDE = 84
 SCREEN = (210, 160, 3)
@@ -67,7 +67,7 @@ class AtariStream(Stream):
     def _outcome(self) -> Outcome:
         """Waits for the emulators. Those whose episodes had ended have started new ones."""
 
-    def _reset(self) -> Step:
+    def _reset(self) -> VectorStep:
         stacks, info = self._restart()
         self._ended[:] = True
         nothing = np.zeros(self.count, bool)
@@ -81,10 +81,10 @@ class AtariStream(Stream):
     def _start_step(self, actions: np.ndarray) -> None:
         self._pool.send(actions)
 
-    def _recv(self) -> Step:
+    def _recv(self) -> VectorStep:
         return self._step(self._outcome())
 
-    def _step(self, outcome: Outcome) -> Step:
+    def _step(self, outcome: Outcome) -> VectorStep:
         first, playing = self._ended & ~self._idle, ~self._ended
         self._steps = (self._steps + 1) * playing
         reward = outcome.reward.astype(np.float32)
@@ -95,7 +95,7 @@ class AtariStream(Stream):
         self._lives = outcome.lives.copy()
         self._ended = terminated | self._truncated | self._idle
         frame = outcome.stacks[:, -1].copy()
-        return Step(frame, reward, first, terminated, self._truncated.copy(), life_lost)
+        return VectorStep(frame, reward, first, terminated, self._truncated.copy(), life_lost)
 
     def _close(self, stepping: bool) -> None:
         if stepping:
@@ -196,7 +196,7 @@ class AleStream(AtariStream):
         return Outcome(stacks, reward, game_over, info["lives"])
 
 
-def open_atari(game: str, settings: Environment, seeds: Sequence[int]) -> AtariStream:
+def open_atari(game: str, settings: EnvironmentSettings, seeds: Sequence[int]) -> AtariStream:
     """One of the 57 games on the back end that `settings` names."""
     assert settings.max_steps is not None
     backend = EnvpoolStream if settings.backend == "envpool" else AleStream

@@ -8,7 +8,7 @@ from typing import Any
 
 from distjax.config.errors import ConfigError, DistjaxError, UserCodeError, one_line
 from distjax.config.games import ATARI_57, find_game
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs.atari import open_atari
 from distjax.envs.stream import Stream
@@ -32,7 +32,7 @@ class Description:
     """
 
     env: str
-    settings: Environment
+    settings: EnvironmentSettings
     spec: Spec
     note: str | None = None
     observation_space: dict[str, Any] | None = None
@@ -44,12 +44,12 @@ def canonical_name(env: str) -> str:
     """`env` as its `Description` would spell it."""
     if found := find_game(env):
         return found[0]
-    from distjax.envs.registry import find_entry
+    from distjax.envs.gym.registry import find_entry
 
     return find_entry(env)[0]
 
 
-def describe(env: str, settings: Environment) -> Description:
+def describe(env: str, settings: EnvironmentSettings) -> Description:
     """Resolves a name and its settings, and opens the environment once to see that it works.
 
     The protocol is taken from `settings`, whatever the spelling implies.
@@ -62,7 +62,7 @@ def describe(env: str, settings: Environment) -> Description:
     return _describe_gymnasium(env, settings)
 
 
-def open_stream(env: str, settings: Environment, seeds: Sequence[int]) -> Stream:
+def open_stream(env: str, settings: EnvironmentSettings, seeds: Sequence[int]) -> Stream:
     """One environment for each seed. `env` and `settings` are those of a `Description`."""
     if settings.backend == "auto" or settings.max_steps is None:
         raise ValueError("the settings are not resolved: take them from describe()")
@@ -73,13 +73,13 @@ def open_stream(env: str, settings: Environment, seeds: Sequence[int]) -> Stream
             raise ValueError(f"{env!r} is not a game's canonical name: take it from describe()")
         return open_atari(env, settings, seeds)
 
-    from distjax.envs.gym import GymnasiumStream
-    from distjax.envs.registry import find_entry
+    from distjax.envs.gym.registry import find_entry
+    from distjax.envs.gym.stream import GymnasiumStream
 
     return GymnasiumStream(*find_entry(env), settings.max_steps, seeds)
 
 
-def _describe_atari(game: str, settings: Environment) -> Description:
+def _describe_atari(game: str, settings: EnvironmentSettings) -> Description:
     if settings.backend == "gymnasium":
         raise ConfigError(
             f"{game} is an Atari game: --environment.backend must be auto, ale or envpool "
@@ -97,7 +97,7 @@ def _describe_atari(game: str, settings: Environment) -> Description:
 
 
 @functools.cache  # a sweep asks about each game many times, and an emulator is slow to open
-def _atari_spec(game: str, settings: Environment) -> Spec:
+def _atari_spec(game: str, settings: EnvironmentSettings) -> Spec:
     with open_stream(game, settings, [1]) as stream:
         return stream.spec
 
@@ -113,11 +113,11 @@ def _envpool_failure() -> str | None:
     return None
 
 
-def _describe_gymnasium(env: str, settings: Environment) -> Description:
-    from distjax.envs.fingerprint import fingerprint
-    from distjax.envs.gym import GymnasiumStream
-    from distjax.envs.registry import find_entry
-    from distjax.envs.spaces import space_to_json
+def _describe_gymnasium(env: str, settings: EnvironmentSettings) -> Description:
+    from distjax.envs.gym.fingerprint import fingerprint
+    from distjax.envs.gym.registry import find_entry
+    from distjax.envs.gym.spaces import space_to_json
+    from distjax.envs.gym.stream import GymnasiumStream
 
     name, entry = find_entry(env)
     if settings.backend not in ("auto", "gymnasium"):

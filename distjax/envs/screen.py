@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs.atari import FRAME_SKIP, PROTOCOLS, AleStream
-from distjax.envs.stream import Step, Stream
+from distjax.envs.stream import Stream, VectorStep
 
 ATARI_FRAMES_PER_SECOND = 60
 DEFAULT_STEPS_PER_SECOND = 10
@@ -17,29 +17,29 @@ DEFAULT_STEPS_PER_SECOND = 10
 class Screen(NamedTuple):
     """`picture` gives RGB `[height, width, 3]` of the newest step, or None if there is none."""
 
-    reset: Callable[[], Step]
-    step: Callable[[int], Step]
+    reset: Callable[[], VectorStep]
+    step: Callable[[int], VectorStep]
     picture: Callable[[], np.ndarray | None]
     action_names: list[str]
     steps_per_second: float
 
 
 def open_screen(
-    env: str, settings: Environment, seed: int
+    env: str, settings: EnvironmentSettings, seed: int
 ) -> contextlib.AbstractContextManager[Screen]:
     """`env` and `settings` are those of a `Description`."""
     return (_gymnasium if settings.backend == "gymnasium" else _atari)(env, settings, seed)
 
 
 @contextlib.contextmanager
-def _atari(game: str, settings: Environment, seed: int) -> Iterator[Screen]:
+def _atari(game: str, settings: EnvironmentSettings, seed: int) -> Iterator[Screen]:
     """An emulator gives grey or colour, so a twin with the same seed takes the same actions."""
     assert settings.max_steps is not None
     arguments = game, PROTOCOLS[settings.protocol], settings.max_steps, [seed]
     with AleStream(*arguments) as grey, AleStream(*arguments, colour=True) as twin:
         shown = twin.reset()
 
-        def step(action: int) -> Step:
+        def step(action: int) -> VectorStep:
             nonlocal shown
             shown = _step(twin, action)
             return _step(grey, action)
@@ -52,11 +52,11 @@ def _atari(game: str, settings: Environment, seed: int) -> Iterator[Screen]:
 
 
 @contextlib.contextmanager
-def _gymnasium(env: str, settings: Environment, seed: int) -> Iterator[Screen]:
+def _gymnasium(env: str, settings: EnvironmentSettings, seed: int) -> Iterator[Screen]:
     from gymnasium.error import DependencyNotInstalled
 
-    from distjax.envs.gym import GymnasiumStream
-    from distjax.envs.registry import find_entry
+    from distjax.envs.gym.registry import find_entry
+    from distjax.envs.gym.stream import GymnasiumStream
 
     assert settings.max_steps is not None
     with GymnasiumStream(*find_entry(env), settings.max_steps, [seed], drawn=True) as stream:
@@ -72,6 +72,6 @@ def _gymnasium(env: str, settings: Environment, seed: int) -> Iterator[Screen]:
         yield Screen(stream.reset, lambda action: _step(stream, action), picture, names, rate)
 
 
-def _step(stream: Stream, action: int) -> Step:
+def _step(stream: Stream, action: int) -> VectorStep:
     stream.send([action])
     return stream.recv()

@@ -19,7 +19,7 @@ class CannotOpen(UserCodeError):
         self.opened = opened
 
 
-class Step(NamedTuple):
+class VectorStep(NamedTuple):
     """One step of every environment. No later step overwrites these arrays.
 
     Attributes:
@@ -50,7 +50,7 @@ class Stream(ABC):
         self.count = count
         self._state = "new"
 
-    def reset(self) -> Step:
+    def reset(self) -> VectorStep:
         """Starts an episode in every environment. The seeds are applied on the first call only."""
         if self._state == "stepping":
             self.recv()
@@ -81,7 +81,7 @@ class Stream(ABC):
         self._send(chosen)
         self._state = "stepping"
 
-    def recv(self) -> Step:
+    def recv(self) -> VectorStep:
         """Waits for the step that the last `send` began."""
         if self._state != "stepping":
             raise RuntimeError(f"recv must follow send, but the stream is {self._state}")
@@ -102,13 +102,13 @@ class Stream(ABC):
         self.close()
 
     @abstractmethod
-    def _reset(self) -> Step: ...
+    def _reset(self) -> VectorStep: ...
 
     @abstractmethod
     def _send(self, actions: list[int]) -> None: ...
 
     @abstractmethod
-    def _recv(self) -> Step: ...
+    def _recv(self) -> VectorStep: ...
 
     @abstractmethod
     def _close(self, stepping: bool) -> None: ...

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from distjax.ops.convolution import convolve
-from distjax.ops.linear import linear
+from distjax.ops.kernels.convolution import convolve
+from distjax.ops.kernels.linear import linear
+from distjax.ops.kernels.spectral import spectral_norm
 from distjax.ops.noise import Noise, NoisyWeights, add_bias, noisy_linear
-from distjax.ops.spectral import spectral_norm
 
 
 def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:

@@ -34,7 +34,7 @@ class Network(nn.Module):
     """
 
     spec: Spec
-    settings: settings.Network
+    settings: settings.NetworkSettings
     torso: nn.Module
     outputs: int
     embedding: nn.Module | None = None

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from distjax.config.errors import ConfigError
 from distjax.config.parts import is_own, load_part
-from distjax.config.settings import Network
+from distjax.config.settings import NetworkSettings
 from distjax.config.spec import Spec
 from distjax.networks.impala import ImpalaTorso
 from distjax.networks.layers import Conv, Dense
@@ -100,7 +100,7 @@ def default_torso(spec: Spec) -> str:
     return "nature" if min(spec.image_size) >= SMALLEST_NATURE_IMAGE else "small-conv"
 
 
-def make_torso(settings: Network, spec: Spec, repeats: bool) -> nn.Module:
+def make_torso(settings: NetworkSettings, spec: Spec, repeats: bool) -> nn.Module:
     """The module that `--network.torso` names. `repeats` says that a batch's images are alike."""
     torso = settings.torso
     if is_own(torso):

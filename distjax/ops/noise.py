@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from distjax.ops.linear import linear
+from distjax.ops.kernels.linear import linear
 
 
 class NoisyWeights(NamedTuple):

@@ -1,1 +1,1 @@
-"""The loop, evaluation, the run folder, devices, sweeps and timing."""
+"""`distjax.train`: planning runs, and the loop that trains, evaluates and saves them."""

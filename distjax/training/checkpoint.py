@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from distjax.training.engine import Engine
+from distjax.runs.storage import load_tree, save_tree
+from distjax.runtime.engine import Engine
 from distjax.training.step import LoopState
-from distjax.training.storage import load_tree, save_tree
 
 SLAB_BYTES = 256 << 20
 

@@ -13,20 +13,21 @@ from distjax.config.machine import usable_cores
 from distjax.config.settings import Config
 from distjax.config.values import chosen, replace
 from distjax.envs import CannotOpen
-from distjax.training import claim, hosts, set_aside
-from distjax.training.archive import Archive, numbered
-from distjax.training.cache import use_compilation_cache
+from distjax.runs import claim, set_aside
+from distjax.runs.archive import Archive, numbered
+from distjax.runs.lock import lock
+from distjax.runs.record import Job, amend_record, record_code
+from distjax.runs.run import Run
+from distjax.runtime import hosts
+from distjax.runtime.allocator import keep_freed_memory
+from distjax.runtime.cache import use_compilation_cache
+from distjax.runtime.display import Display, gigabytes
+from distjax.runtime.memory import plain_when_out_of_memory
+from distjax.runtime.signals import Guard
 from distjax.training.cautions import cautions
-from distjax.training.display import Display, gigabytes
-from distjax.training.guards import Guard
-from distjax.training.lock import lock
 from distjax.training.loop import Diverged, Loop
-from distjax.training.memory import plain_when_out_of_memory
 from distjax.training.packs import Dealer, Pack, wants_vmap
 from distjax.training.plan import plan, seed_configs
-from distjax.training.record import Job, amend_record, record_code
-from distjax.training.run import Run
-from distjax.training.runtime import keep_freed_memory
 
 
 def train(

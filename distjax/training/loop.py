@@ -11,18 +11,18 @@ import numpy as np
 from distjax.config.errors import RunError
 from distjax.config.games import find_game
 from distjax.envs import CannotOpen
-from distjax.training import hosts
-from distjax.training.archive import Archive
-from distjax.training.display import Display
-from distjax.training.engine import Engine
-from distjax.training.episodes import Scoreboard
-from distjax.training.examiner import Abandoned, Examiner
-from distjax.training.guards import Guard, Interrupted
-from distjax.training.pipeline import Pipeline, open_training_stream
-from distjax.training.record import Job
+from distjax.runs.archive import Archive
+from distjax.runs.record import Job
+from distjax.runs.run import Run
+from distjax.runtime import hosts
+from distjax.runtime.display import Display
+from distjax.runtime.engine import Engine
+from distjax.runtime.signals import Guard, Interrupted
+from distjax.training.drivers.host import Pipeline, open_training_stream
+from distjax.training.drivers.shield import Shield
+from distjax.training.evaluation.examiner import Abandoned, Examiner
+from distjax.training.evaluation.scoreboard import Scoreboard
 from distjax.training.recorder import CannotSave, Recorder
-from distjax.training.run import Run
-from distjax.training.shield import Shield
 
 LOG_SECONDS = 3.0
 SHORTEST_CHECKPOINT_SECONDS = 30.0

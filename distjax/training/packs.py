@@ -9,12 +9,12 @@ import jax
 from distjax.config.errors import ConfigError
 from distjax.config.settings import Config
 from distjax.config.values import to_json
-from distjax.training import claim
-from distjax.training.archive import Archive
-from distjax.training.engine import Engine
-from distjax.training.memory import Budget, check_memory, memory_budget
-from distjax.training.placement import ManyDevices, ManySeeds, OneDevice
-from distjax.training.record import Job
+from distjax.runs import claim
+from distjax.runs.archive import Archive
+from distjax.runs.record import Job
+from distjax.runtime.engine import Engine
+from distjax.runtime.memory import Budget, check_memory, memory_budget
+from distjax.runtime.placement import ManyDevices, ManySeeds, OneDevice
 
 Start = tuple[Job, Archive | None]
 

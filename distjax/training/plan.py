@@ -14,9 +14,9 @@ from distjax.config.settings import MAX_COUNT, Config
 from distjax.config.spec import Spec
 from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, to_json
 from distjax.envs import Description, canonical_name, describe, return_bounds
-from distjax.training import claim
-from distjax.training.record import Job
-from distjax.training.run import Run
+from distjax.runs import claim
+from distjax.runs.record import Job
+from distjax.runs.run import Run
 
 # These belong to a launch and not to a run, so they never come from a folder.
 _OF_THE_LAUNCH = re.compile(

@@ -15,15 +15,16 @@ import numpy as np
 
 from distjax.config.errors import RunError
 from distjax.networks.network import Params
-from distjax.training import archive, hosts, set_aside
-from distjax.training.archive import Archive
+from distjax.runs import archive, set_aside
+from distjax.runs.archive import Archive
+from distjax.runs.logs import Logs
+from distjax.runs.record import Job, write_record
+from distjax.runs.run import Progress, Row
+from distjax.runs.storage import load_tree, save_tree
+from distjax.runtime import hosts
+from distjax.runtime.engine import Engine
 from distjax.training.checkpoint import restore_state, save_state
-from distjax.training.engine import Engine
-from distjax.training.evaluation import Evaluation
-from distjax.training.logs import Logs
-from distjax.training.record import Job, write_record
-from distjax.training.run import Progress, Row
-from distjax.training.storage import load_tree, save_tree
+from distjax.training.evaluation.evaluator import Evaluation
 
 CHECKPOINTS_KEPT = 2
 RECENT_EPISODES = 20

@@ -10,9 +10,9 @@ from jaxtyping import Array, Int
 from distjax.agents.agent import Agent, TrainState, UpdateInfo
 from distjax.agents.batch import Batch
 from distjax.agents.exploration import held_dice
+from distjax.experience.replay import Arrival, Priorities, Replay, ReplayState, Sample
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
-from distjax.replay.buffer import Arrival, Priorities, Replay, ReplayState, Sample
 
 # In examples. A larger pass would take much memory, and its products would be no faster.
 LARGEST_TARGET_PASS = 1024

@@ -4,7 +4,7 @@ import numpy as np
 import distjax
 from distjax.agents.build import make_agent
 from distjax.agents.exploration import held_dice
-from distjax.replay.buffer import Arrival, Replay
+from distjax.experience.replay import Arrival, Replay
 from distjax.training.step import LoopStep
 
 

@@ -5,8 +5,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from distjax.config.settings import Environment
-from distjax.envs import Step, describe, open_stream
+from distjax.config.settings import EnvironmentSettings
+from distjax.envs import VectorStep, describe, open_stream
 
 
 class Scripted(gymnasium.Env):
@@ -68,7 +68,7 @@ def play():
     """Plays `actions[t]` at step t, and returns the steps with a leading time axis."""
 
     def play(env, actions, seeds=(1,), **settings):
-        resolved = Environment(**settings)
+        resolved = EnvironmentSettings(**settings)
         if resolved.backend == "auto":
             resolved = describe(env, resolved).settings
         resolved = replace(resolved, max_steps=resolved.max_steps or 27_000)
@@ -77,6 +77,6 @@ def play():
             for action in actions:
                 stream.send(np.broadcast_to(np.int32(action), len(seeds)))
                 steps.append(stream.recv())
-        return Step(*map(np.stack, zip(*steps, strict=True)))
+        return VectorStep(*map(np.stack, zip(*steps, strict=True)))
 
     return play

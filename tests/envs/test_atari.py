@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from distjax.config.games import ATARI_57, rom_name
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs import describe
 from distjax.envs.atari import AleStream, EnvpoolStream, Rules
@@ -16,9 +16,9 @@ both_backends = pytest.mark.parametrize("backend", ["envpool", "ale"])
 
 @both_backends
 def test_description(backend):
-    found = describe("ms_pacman", Environment(backend=backend))
+    found = describe("ms_pacman", EnvironmentSettings(backend=backend))
     assert (found.env, found.note) == ("MsPacman", None)
-    assert found.settings == Environment(backend=backend, max_steps=27_000)
+    assert found.settings == EnvironmentSettings(backend=backend, max_steps=27_000)
     assert found.spec == Spec((84, 84), 9, "image", "uint8", stack=4, scale=1 / 255)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.registration import WrapperSpec
 
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs import Description, describe, return_bounds
 
@@ -13,7 +13,7 @@ CARTPOLE = gymnasium.spec("CartPole-v1").entry_point
 
 
 def bounds(env, gamma=0.9, clip=False):
-    return return_bounds(describe(env, Environment(clip_rewards=clip)), gamma)
+    return return_bounds(describe(env, EnvironmentSettings(clip_rewards=clip)), gamma)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_gymnasiums_own(env, gamma, clip, expected):
 
 @pytest.mark.parametrize("env", ["FrozenLake", "Taxi", "CliffWalking", "CliffWalkingSlippery"])
 def test_bounds_match_a_search_over_every_path(env):
-    found = describe(env, Environment(clip_rewards=False))
+    found = describe(env, EnvironmentSettings(clip_rewards=False))
     table = gymnasium.make(found.env).unwrapped.P
     paths = [
         (state, *outcome[1:])
@@ -83,6 +83,6 @@ def test_only_the_unchanged_class_is_recognised(register):
 
 
 def test_no_bound_is_known_for_atari():
-    settings = Environment(backend="ale", max_steps=27_000)
+    settings = EnvironmentSettings(backend="ale", max_steps=27_000)
     pong = Description("Pong", settings, Spec((84, 84), 6))
     assert return_bounds(pong, 0.99) is None

@@ -7,13 +7,13 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence, Text, Tuple
 
 from distjax.config.errors import ConfigError
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs import describe, open_stream
 
 
 def refusal(env, **settings):
     with pytest.raises(ConfigError) as error:
-        describe(env, Environment(**settings))
+        describe(env, EnvironmentSettings(**settings))
     assert "\n" not in str(error.value)
     return str(error.value)
 
@@ -28,7 +28,7 @@ def refusal(env, **settings):
     ],
 )
 def test_gymnasium_spellings(name, canonical, cap):
-    found = describe(name, Environment())
+    found = describe(name, EnvironmentSettings())
     assert (found.env, found.settings.max_steps) == (canonical, cap)
 
 
@@ -112,19 +112,19 @@ def test_ale_serves_when_envpool_cannot_load(monkeypatch, error, words):
         return real(name, *rest)
 
     monkeypatch.setattr(importlib, "import_module", import_module)
-    found = describe("Pong", Environment())
+    found = describe("Pong", EnvironmentSettings())
     assert found.settings.backend == "ale"
     for line in (found.note, refusal("Pong", backend="envpool")):
         assert words in line and "distjax[envpool]" in line and "\n" not in line
 
 
 def test_envpool_is_the_default():
-    assert describe("Pong", Environment()).settings.backend == "envpool"
+    assert describe("Pong", EnvironmentSettings()).settings.backend == "envpool"
 
 
 def test_a_stream_needs_resolved_settings():
     with pytest.raises(ValueError, match="not resolved"):
-        open_stream("CartPole-v1", Environment(), [1])
+        open_stream("CartPole-v1", EnvironmentSettings(), [1])
 
 
 def test_importing_loads_no_emulator_and_no_jax():

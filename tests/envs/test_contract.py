@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs import open_stream
 
 CASES = {"envpool": ("Breakout", 280), "ale": ("Breakout", 280), "gymnasium": ("CartPole-v1", 30)}
@@ -81,7 +81,9 @@ def test_one_environment_at_its_cap_leaves_the_others_alone(run, games, length):
 
 
 def test_arrays_are_fresh_and_of_one_type(backend):
-    with open_stream(CASES[backend][0], Environment(backend=backend, max_steps=3), [1]) as stream:
+    with open_stream(
+        CASES[backend][0], EnvironmentSettings(backend=backend, max_steps=3), [1]
+    ) as stream:
         steps = [stream.reset()]
         for _ in range(6):
             stream.send([1])
@@ -97,7 +99,9 @@ def test_arrays_are_fresh_and_of_one_type(backend):
 
 
 def test_misuse_is_refused_and_nothing_is_printed(backend, capfd):
-    with open_stream(CASES[backend][0], Environment(backend=backend, max_steps=9), [1]) as stream:
+    with open_stream(
+        CASES[backend][0], EnvironmentSettings(backend=backend, max_steps=9), [1]
+    ) as stream:
         with pytest.raises(RuntimeError, match="must follow reset"):
             stream.send([0])
         stream.reset()

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs import describe
 
 SOURCE = """
@@ -64,7 +64,7 @@ def fingerprint(tmp_path, monkeypatch, register):
         for module in ("shed", "shed.rewards"):
             sys.modules.pop(module, None)
         importlib.invalidate_caches()
-        return describe("shed:Outer-v0", Environment()).fingerprint
+        return describe("shed:Outer-v0", EnvironmentSettings()).fingerprint
 
     return fingerprint
 
@@ -92,7 +92,9 @@ def test_what_it_does_not_reach_does_not(fingerprint, old, new):
 
 
 def test_another_process_agrees(fingerprint, tmp_path):
-    code = "from distjax.envs import *; from distjax.config.settings import Environment as E\n"
+    code = (
+        "from distjax.envs import *; from distjax.config.settings import EnvironmentSettings as E\n"
+    )
     code += "print(describe('shed:Outer-v0', E()).fingerprint)"
     folder, environment = write(tmp_path / "moved"), os.environ | {"PYTHONHASHSEED": "1"}
     output = subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=environment)

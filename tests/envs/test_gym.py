@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs import describe, open_stream
 
 
@@ -38,7 +38,7 @@ def test_boxes(register, play, space, kind, dtype, scale, channels_first):
     space.seed(0)
     observations = [space.sample() for _ in range(3)]
     name = register(observation_space=space, observations=observations)
-    spec = describe(name, Environment()).spec
+    spec = describe(name, EnvironmentSettings()).spec
     assert (spec.shape, spec.kind, spec.dtype) == (space.shape, kind, dtype)
     assert (spec.scale, spec.channels_first) == (scale, channels_first)
     frames = play(name, [0, 0]).frame[:, 0]
@@ -57,7 +57,7 @@ def test_boxes(register, play, space, kind, dtype, scale, channels_first):
 )
 def test_composite_observations_are_flattened(register, play, space, observation, frame):
     name = register(observation_space=space, observations=[observation] * 2)
-    spec = describe(name, Environment()).spec
+    spec = describe(name, EnvironmentSettings()).spec
     assert (spec.kind, spec.shape) == ("vector", (len(frame),))
     assert play(name, [0]).frame[:, 0].tolist() == [frame, frame]
 
@@ -68,7 +68,7 @@ def test_discrete_spaces_that_do_not_start_at_zero(register, play):
         observations=[-1, 0, 1],
         action_space=Discrete(2, start=5),
     )
-    spec = describe(name, Environment()).spec
+    spec = describe(name, EnvironmentSettings()).spec
     assert (spec.kind, spec.categories, spec.first_category) == ("discrete", 3, -1)
     assert (spec.num_actions, spec.first_action) == (2, 5)
     steps = play(name, [0, 1])
@@ -94,7 +94,7 @@ def test_a_reused_observation_buffer(register, scripted, play):
 )
 def test_the_cap(register, play, limit, asked, cap):
     name = register(observations=[0] * 27_005, limit=limit)
-    assert describe(name, Environment(max_steps=asked)).settings.max_steps == cap
+    assert describe(name, EnvironmentSettings(max_steps=asked)).settings.max_steps == cap
     assert np.flatnonzero(play(name, [0] * cap, max_steps=asked).truncated).tolist() == [cap]
 
 
@@ -108,7 +108,9 @@ def test_an_environment_that_truncates_itself(register, scripted, play):
 def test_every_environment_is_closed_once(register):
     closed = []
     name = register(close=lambda: closed.append(1))
-    with open_stream(name, Environment(backend="gymnasium", max_steps=5), [1, 2, 3]) as stream:
+    with open_stream(
+        name, EnvironmentSettings(backend="gymnasium", max_steps=5), [1, 2, 3]
+    ) as stream:
         pass
     stream.close()
     assert len(closed) == 3
@@ -120,6 +122,6 @@ def test_a_module_in_the_working_directory(workdir, play):
         "lake = 'gymnasium.envs.toy_text:FrozenLakeEnv'\n"
         "gymnasium.register('Pong-v7', lake, kwargs={'desc': ['SG'], 'is_slippery': False})\n"
     )
-    found = describe("my_lakes:pong", Environment())
+    found = describe("my_lakes:pong", EnvironmentSettings())
     assert (found.env, found.settings.backend) == ("my_lakes:Pong-v7", "gymnasium")
     assert play(found.env, [2]).reward[:, 0].tolist() == [0, 1]

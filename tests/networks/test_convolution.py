@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from distjax.ops.convolution import convolve
+from distjax.ops.kernels.convolution import convolve
 
 
 def plain(x, kernel, stride):

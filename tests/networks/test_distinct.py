@@ -13,7 +13,7 @@ from distjax.envs import open_stream
 from distjax.networks.torsos import NATURE, ConvTorso, NatureTorso, encode
 from distjax.ops.kernels import distinct, loops, windows
 from distjax.ops.kernels.blocks import cut_into_blocks
-from distjax.training.engine import Engine
+from distjax.runtime.engine import Engine
 from distjax.training.packs import place
 from distjax.training.plan import resolve
 from tests.helpers import assert_trees_equal

@@ -230,7 +230,7 @@ def test_half_precision_is_widened_and_float32_stays_under_x64():
         "quantile",
         "returns",
         "risk",
-        "spectral",
+        "kernels.spectral",
         "tabular",
         "td",
     ],

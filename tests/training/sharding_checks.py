@@ -8,7 +8,7 @@ import numpy as np
 
 import distjax
 from distjax.config.values import replace
-from distjax.training import hosts
+from distjax.runtime import hosts
 from distjax.training.packs import place
 from distjax.training.plan import resolve
 from tests.helpers import assert_trees_close, random_batch, tiny

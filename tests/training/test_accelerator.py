@@ -11,9 +11,10 @@ import pytest
 import distjax
 from benchmarks import h100, hlo
 from distjax.ops.kernels.compiler import _if_known, compiler_options
-from distjax.training import memory, packs, placement
-from distjax.training.engine import Engine
-from distjax.training.pipeline import Pipeline, open_training_stream
+from distjax.runtime import memory, placement
+from distjax.runtime.engine import Engine
+from distjax.training import packs
+from distjax.training.drivers.host import Pipeline, open_training_stream
 from distjax.training.plan import resolve
 from tests.helpers import assert_trees_close, assert_trees_equal, random_batch, small, tiny
 

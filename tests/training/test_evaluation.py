@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import distjax
-from distjax.config.settings import Environment
+from distjax.config.settings import EnvironmentSettings
 from distjax.envs import describe, open_stream
-from distjax.training import examiner
-from distjax.training.evaluation import Evaluator
+from distjax.training.evaluation.evaluator import Evaluator, examiner
 from distjax.training.plan import resolve
 from tests.helpers import SMALL, assert_trees_equal
 
@@ -22,7 +21,7 @@ BREAKOUT = SMALL | {
 
 
 def test_an_idle_emulator_leaves_the_others_as_they_would_be():
-    settings = describe("Breakout", Environment()).settings
+    settings = describe("Breakout", EnvironmentSettings()).settings
     actions = np.random.default_rng(0).integers(4, size=(400, 3))
     with (
         open_stream("Breakout", settings, [1, 2, 3]) as busy,

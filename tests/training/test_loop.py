@@ -8,10 +8,10 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import distjax
-from distjax.envs import Step
-from distjax.training.episodes import Scoreboard
-from distjax.training.pipeline import Pipeline
-from distjax.training.timing import warm_pipeline
+from distjax.envs import VectorStep
+from distjax.timing.bench import warm_pipeline
+from distjax.training.drivers.host import Pipeline
+from distjax.training.evaluation.scoreboard import Scoreboard
 from tests.helpers import assert_clean_logs, assert_trees_equal, contents, tiny
 
 
@@ -117,7 +117,7 @@ def test_the_steady_loop_reads_only_the_actions_back(monkeypatch):
 
 def step(reward, first=False, terminated=False, life_lost=False):
     flags = (np.array([flag]) for flag in (first, terminated, False, life_lost))
-    return Step(np.zeros((1, 1)), np.float32([reward]), *flags)
+    return VectorStep(np.zeros((1, 1)), np.float32([reward]), *flags)
 
 
 def test_a_score_is_a_whole_games_and_unclipped():

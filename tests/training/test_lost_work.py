@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 import distjax
-from distjax.training import cache
-from distjax.training.lock import is_locked, lock
+from distjax.runs.lock import is_locked, lock
+from distjax.runtime import cache
 from tests import toys
 from tests.helpers import agents_in, assert_trees_equal, contents, register, small, start
 
@@ -202,7 +202,7 @@ def test_only_a_run_that_asks_for_it_is_ended_by_a_stall(finished):
     assert finished.config.checkpoint.stall_seconds is None
     code = """
 import bdb, time
-from distjax.training.guards import Guard
+from distjax.runtime.signals import Guard
 
 class Dawdler(bdb.Bdb):
     def user_line(self, frame):

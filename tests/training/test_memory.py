@@ -2,8 +2,9 @@ import jax
 import pytest
 
 import distjax
-from distjax.training import hosts, memory, packs
-from distjax.training.engine import Engine
+from distjax.runtime import hosts, memory
+from distjax.runtime.engine import Engine
+from distjax.training import packs
 from distjax.training.plan import resolve
 from tests.helpers import small
 

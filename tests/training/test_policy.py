@@ -10,7 +10,7 @@ import pytest
 
 import distjax
 from distjax.config.values import replace
-from distjax.training.archive import numbered
+from distjax.runs.archive import numbered
 from tests import toys
 from tests.helpers import assert_trees_equal, tiny
 

@@ -6,9 +6,9 @@ import optax
 import pytest
 
 import distjax
-from distjax.training.engine import Engine
+from distjax.runtime.engine import Engine
+from distjax.training.drivers.host import Pipeline, open_training_stream
 from distjax.training.packs import place
-from distjax.training.pipeline import Pipeline, open_training_stream
 from distjax.training.plan import resolve
 from tests.helpers import random_batch
 

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import distjax
-from distjax.training import checkpoint, examiner, launch
-from distjax.training.archive import numbered
-from distjax.training.engine import Engine
+from distjax.runs.archive import numbered
+from distjax.runtime.engine import Engine
+from distjax.training import checkpoint, launch
+from distjax.training.drivers.host import Pipeline, open_training_stream
+from distjax.training.evaluation import examiner
 from distjax.training.packs import place
-from distjax.training.pipeline import Pipeline, open_training_stream
 from tests.helpers import assert_clean_logs, assert_trees_equal, contents, start, tiny, wait_until
 
 

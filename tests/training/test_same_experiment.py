@@ -17,8 +17,8 @@ import pytest
 
 import distjax
 from distjax.config import build
+from distjax.runs.record import write_record
 from distjax.training.plan import plan
-from distjax.training.record import write_record
 from tests import toys
 from tests.helpers import agents_in, contents, register, small, tiny
 

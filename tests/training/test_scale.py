@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import distjax
-from distjax.training import archive
-from distjax.training.engine import Engine
+from distjax.runs import archive
+from distjax.runtime.engine import Engine
 from distjax.training.packs import place
 from distjax.training.plan import resolve
 from tests.helpers import (

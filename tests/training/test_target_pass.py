@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from distjax.training.engine import Engine
+from distjax.runtime.engine import Engine
+from distjax.training.drivers.host import Pipeline, open_training_stream
 from distjax.training.packs import place
-from distjax.training.pipeline import Pipeline, open_training_stream
 from distjax.training.plan import resolve
 from tests.helpers import assert_trees_close, tiny
 

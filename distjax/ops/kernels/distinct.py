@@ -16,8 +16,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from distjax.config.machine import usable_cores
-from distjax.ops.convolution import convolve
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
+from distjax.ops.kernels.convolution import convolve
 from distjax.ops.kernels.loops import Chunks, kernel
 from distjax.ops.kernels.rows import add_rows, look_up, take_rows
 from distjax.ops.kernels.windows import Windows, find_windows

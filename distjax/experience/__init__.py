@@ -1,0 +1,1 @@
+"""What an agent learns from: the replay, its samplers, and data sets."""

@@ -1,0 +1,184 @@
+"""Uniform and prioritised replay (Schaul et al. 2016) of n-step transitions."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+from distjax.agents.batch import Batch
+from distjax.config.errors import ConfigError
+from distjax.config.spec import Spec
+from distjax.experience import frames, sum_tree
+from distjax.ops.returns import n_step_return
+
+# A transition whose loss is exactly 0 must still be drawn some day.
+SMALLEST_PRIORITY = 1e-8
+
+
+class Arrival(NamedTuple):
+    """One step of each environment: its new frame, and the action and reward that led there.
+
+    Attributes:
+        first: The frame starts an episode, so no transition leads to it. An episode that ended
+            without `terminal` was truncated.
+        terminal: Nothing is bootstrapped from this frame.
+    """
+
+    frame: Shaped[ArrayLike, "envs ..."]
+    action: Int[ArrayLike, " envs"]
+    reward: Float[ArrayLike, " envs"]
+    first: Bool[ArrayLike, " envs"]
+    terminal: Bool[ArrayLike, " envs"]
+
+
+class Priorities(NamedTuple):
+    """The mass of each slot, 0 where no whole transition starts, and the largest ever given."""
+
+    tree: sum_tree.SumTree
+    largest: Float[Array, ""]
+
+
+class ReplayState(NamedTuple):
+    """The arrivals, by row and environment. Slot `row * envs + env` starts at that frame."""
+
+    ring: frames.FrameRing
+    actions: Int[Array, "rows envs"]
+    rewards: Float[Array, "rows envs"]
+    terminals: Bool[Array, "rows envs"]
+    priorities: Priorities
+
+
+class Sample(NamedTuple):
+    """Transitions, where they are, and the chance of drawing each (0 from an empty replay)."""
+
+    batch: Batch
+    slots: Int[Array, " batch"]
+    probabilities: Float[Array, " batch"]
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Pure functions over a `ReplayState`. Jit them with the state donated, and write first.
+
+    Attributes:
+        capacity: Frames kept, over all environments.
+        priority: The exponent ω of p ∝ priority^ω; 0 is uniform.
+    """
+
+    spec: Spec
+    capacity: int
+    envs: int = 1
+    n: int = 1
+    gamma: float = 0.99
+    priority: float = 0.0
+
+    def __post_init__(self) -> None:
+        least = (self.spec.stack + self.n + 1) * self.envs
+        if self.rows * self.envs < least:
+            raise ConfigError(
+                f"--replay.capacity must be at least {least} for {self.envs} environments "
+                f"and {self.n}-step returns, not {self.capacity}"
+            )
+
+    @property
+    def rows(self) -> int:
+        return -(-self.capacity // self.envs)
+
+    def init(self) -> ReplayState:
+        """An empty replay."""
+        shape = (self.rows, self.envs)
+        return ReplayState(
+            frames.empty_ring(self.spec, *shape),
+            jnp.zeros(shape, jnp.int32),
+            jnp.zeros(shape, jnp.float32),
+            jnp.zeros(shape, bool),
+            Priorities(sum_tree.empty_tree(self.rows * self.envs), jnp.float32(1)),
+        )
+
+    def add(self, state: ReplayState, arrival: Arrival) -> ReplayState:
+        """Writes one step, which completes the transitions of n steps ago and breaks the oldest."""
+        clock, row = state.ring.clock, state.ring.clock % self.rows
+        frame = jnp.asarray(arrival.frame)
+        self._check_frames(frame)
+        ring = frames.push(state.ring, frame, jnp.asarray(arrival.first))
+        completed = (clock >= self.n) & (ring.ages[(row - self.n + 1) % self.rows] > 0)
+        masses = jnp.where(completed, state.priorities.largest, 0)
+        changed = (row + jnp.array([-self.n, self.spec.stack - 1])) % self.rows
+        slots = (changed[:, None] * self.envs + jnp.arange(self.envs)[None]).reshape(-1)
+        tree = sum_tree.assign(state.priorities.tree, slots, jnp.pad(masses, (0, self.envs)))
+        return ReplayState(
+            ring,
+            state.actions.at[row].set(arrival.action),
+            state.rewards.at[row].set(arrival.reward),
+            state.terminals.at[row].set(arrival.terminal),
+            state.priorities._replace(tree=tree),
+        )
+
+    def _check_frames(self, frame: Array) -> None:
+        spec = self.spec
+        would_round = jnp.issubdtype(spec.dtype, jnp.integer) and jnp.isdtype(
+            frame.dtype, "real floating"
+        )
+        if frame.size != self.envs * math.prod(spec.shape) or would_round:
+            raise ValueError(
+                f"frames must be {spec.dtype} of shape {[self.envs, *spec.shape]}, "
+                f"not {frame.dtype} of shape {list(frame.shape)}"
+            )
+
+    def observation(self, state: ReplayState) -> Array:
+        """What each environment shows now, stacked as `sample` will stack it."""
+        return frames.newest(state.ring, self.spec)
+
+    def sample(self, state: ReplayState, key: Array, size: int, beta: ArrayLike = 1.0) -> Sample:
+        """Draws transitions, stratified and with importance weights if they have priorities."""
+        fractions = jax.random.uniform(key, (size,))
+        if self.priority:
+            fractions = (jnp.arange(size, dtype=fractions.dtype) + fractions) / size
+        sample = self.find(state, fractions)
+        weight = importance_weights(sample.probabilities, beta if self.priority else 0.0)
+        return sample._replace(batch=sample.batch._replace(weight=weight))
+
+    def find(self, state: ReplayState, fractions: Float[Array, " batch"]) -> Sample:
+        """The transitions at these fractions of the total mass."""
+        tree = state.priorities.tree
+        slots, masses = sum_tree.find(tree, fractions)
+        rows, envs = slots // self.envs, slots % self.envs
+        ahead = (rows[:, None] + jnp.arange(1, self.n + 1)[None]) % self.rows, envs[:, None]
+        # A step was its episode's last if the next one is a first.
+        last = state.ring.ages[(ahead[0] + 1) % self.rows, ahead[1]] == 0
+        reward, discount, steps = n_step_return(
+            state.rewards[ahead], state.terminals[ahead], last, self.gamma
+        )
+        batch = Batch(
+            frames.stacks(state.ring, self.spec, rows, envs),
+            state.actions[ahead[0][:, 0], envs],
+            reward,
+            discount,
+            frames.stacks(state.ring, self.spec, (rows + steps) % self.rows, envs),
+        )
+        return Sample(batch, slots, jnp.where(masses > 0, masses / sum_tree.total(tree), 0))
+
+    def reprioritise(
+        self, priorities: Priorities, slots: Int[Array, " batch"], values: Float[Array, " batch"]
+    ) -> Priorities:
+        """Gives drawn slots new priorities. One that is not finite keeps its old mass."""
+        if not self.priority:
+            return priorities
+        old = priorities.tree[0].reshape(-1)[slots]
+        masses = jnp.maximum(values, SMALLEST_PRIORITY) ** self.priority
+        masses = jnp.where((old > 0) & jnp.isfinite(masses), masses, old)
+        tree = sum_tree.assign(priorities.tree, slots, masses)
+        return Priorities(tree, jnp.maximum(priorities.largest, masses.max()))
+
+
+def importance_weights(
+    probabilities: Float[Array, " batch"], beta: ArrayLike
+) -> Float[Array, " batch"]:
+    """(N P(i))^-β, divided by the batch's largest; 0 for what could not have been drawn."""
+    drawn = probabilities > 0
+    smallest = jnp.where(drawn, probabilities, 1).min()
+    return jnp.where(drawn, (smallest / probabilities) ** beta, 0)

@@ -1,0 +1,1 @@
+"""A run's trained weights, outside training."""

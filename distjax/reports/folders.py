@@ -1,0 +1,90 @@
+"""Curves from run folders."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from distjax.config.errors import ConfigError
+from distjax.config.settings import Config
+from distjax.config.values import SETTINGS, get
+from distjax.reports.curve import Curve, Series, listed, plain_name
+from distjax.runs.run import SET_ASIDE, Row, Run
+
+# Settings that say which run this is or how it is kept, and not what its agent is.
+_INCIDENTAL = re.compile(
+    r"env|frames|seeds?|out|name|environment\.(backend|protocol)|checkpoint\..*"
+    r"|eval\.(period|episodes|final_episodes)|devices\.(vmap|hosts|rank|coordinator)"
+)
+_DRAWN = re.compile(r"score|crossing_rate|sigma/\w+", re.ASCII)
+POINTS_OF_A_METRIC = 200
+
+
+def read_folder(folder: Path, notes: list[str]) -> list[Curve]:
+    """Every run in or under `folder`. One that cannot be read is left out, with a note."""
+    curves, paths = [], list(_run_folders(folder))
+    if not paths:
+        raise ConfigError(f"there is no run in {folder}; a CSV file must be named itself")
+    for path in paths:
+        try:
+            curves.append(_read_run(Run(path), notes))
+        except (ValueError, KeyError, TypeError) as error:
+            cause = error if isinstance(error, ConfigError) else f"{path} is damaged ({error!r})"
+            notes.append(f"Left out: {cause}.")
+    return curves
+
+
+def _run_folders(folder: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, children, _ in os.walk(folder, followlinks=True):
+        is_new = (real := Path(parent).resolve()) not in seen
+        seen.add(real)
+        is_run = Run(parent).exists()
+        children[:] = sorted(set(children) - {SET_ASIDE}) if is_new and not is_run else []
+        if is_new and is_run:
+            yield Path(parent)
+
+
+def _read_run(run: Run, notes: list[str]) -> Curve:
+    run.check_logs()
+    config, rows = run.config, run.evaluations()
+    if lost := [row["frames"] for row in rows if row["mean"] is None]:
+        notes.append(f"Left out: {run.path} has no finite score at {listed(lost)} frames.")
+    rows = [row for row in rows if row["mean"] is not None]
+    points = [(_due_at(row, config), row["run_seconds"] / 3600, row["mean"]) for row in rows]
+    settings = {path: get(config, path) for path in SETTINGS if not _INCIDENTAL.fullmatch(path)}
+    # A seed that has been extended began as the others did.
+    settings["horizon"] = run.record["first_horizon"]
+    return Curve(
+        plain_name(config.name or config.recipe),
+        plain_name(config.env),
+        str(config.seed),
+        str(run.path),
+        Series(*np.array(points, float).reshape(-1, 3).T),
+        {"recipe": config.recipe, "protocol": config.environment.protocol} | settings,
+        finished=bool(rows) and rows[-1]["frames"] >= config.frames,
+        metrics=_metrics(run.metrics()),
+        fingerprints=run.record["fingerprints"],
+    )
+
+
+def _due_at(evaluation: Row, config: Config) -> int:
+    """An evaluation comes at the first step of all environments that is past its time."""
+    frames, step = evaluation["frames"], config.environment.count * config.frames_per_step
+    for due in (config.frames, frames - frames % (config.eval.period or config.frames)):
+        if 0 <= frames - due < step:
+            return due
+    return frames
+
+
+def _metrics(rows: list[Row]) -> dict[str, Series]:
+    metrics = {}
+    for name in filter(_DRAWN.fullmatch, rows[-1] if rows else ()):
+        known = [row for row in rows if row.get(name) is not None]
+        points = np.array([(row["frames"], row["seconds"] / 3600, row[name]) for row in known])
+        if known:
+            bins = np.array_split(points, min(len(points), POINTS_OF_A_METRIC))
+            metrics[name] = Series(*np.transpose([part.mean(axis=0) for part in bins]))
+    return metrics

@@ -1,0 +1,1 @@
+"""`distjax bench`."""

@@ -1,0 +1,117 @@
+"""The evaluations of a pack of runs: which are due, playing them, and writing them down."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+
+from distjax.config.games import find_game
+from distjax.config.machine import usable_cores
+from distjax.runtime import hosts
+from distjax.runtime.display import Display, count, score
+from distjax.runtime.engine import Engine
+from distjax.runtime.signals import Guard
+from distjax.training.evaluation.evaluator import Evaluation, Evaluator
+from distjax.training.recorder import Candidate, Recorder
+
+CORES_FOR_BOTH = 4
+
+
+class Abandoned(Exception):
+    """A signal came during an evaluation."""
+
+
+class _Underway(NamedTuple):
+    candidates: dict[Recorder, Candidate]
+    results: Future[list[Evaluation]]
+
+
+def overlaps_training(engine: Engine) -> bool:
+    """Whether training goes on during an evaluation. A user's environment may not bear threads."""
+    config = engine.config
+    is_atari = find_game(config.env) is not None
+    return is_atari and config.devices.hosts == 1 and usable_cores() >= CORES_FOR_BOTH
+
+
+class Examiner:
+    """It plays a copy of the weights with keys of its own, so training is the same without it."""
+
+    def __init__(
+        self, recorders: Sequence[Recorder], engine: Engine, guard: Guard, display: Display
+    ) -> None:
+        self._recorders, self._engine = recorders, engine
+        self._guard, self._display = guard, display
+        self._evaluator = Evaluator(engine.step.agent.model, engine.config)
+        self._thread = ThreadPoolExecutor(1)
+        self._underway: _Underway | None = None
+        self._closed = False
+
+    @property
+    def is_playing(self) -> bool:
+        return self._underway is not None
+
+    def due(self, frames: int, final: bool) -> list[Recorder]:
+        """The runs that owe an evaluation at this frame count."""
+        if final:
+            return [run for run in self._recorders if not run.progress.finished]
+        period = self._engine.config.eval.period
+        due_at = frames - frames % period if period else 0
+        return [run for run in self._recorders if run.progress.evaluated < due_at]
+
+    def evaluate(self, due: list[Recorder], final: bool) -> None:
+        """Plays and logs an evaluation, or starts one for `collect` to log."""
+        candidates = {recorder: recorder.candidate(final) for recorder in due}
+        if overlaps_training(self._engine) and not final:
+            self._underway = _Underway(candidates, self._thread.submit(self._play, candidates))
+            return
+        try:
+            results = self._play(candidates)
+        except Abandoned:
+            results = []
+        # All are played before any is logged, so that an interrupt leaves the runs in step.
+        if any(hosts.gather(not results)):
+            raise Abandoned
+        self._log(candidates, results)
+
+    def collect(self, wait: bool) -> None:
+        """Logs the evaluation that was started, if it has ended or `wait` is set."""
+        if self._underway is not None and (wait or self._underway.results.done()):
+            (candidates, results), self._underway = self._underway, None
+            self._guard.rest()  # the thread that plays is watched in its place
+            self._log(candidates, results.result())
+            self._guard.beat()
+
+    def close(self) -> None:
+        self._closed = True
+        self._thread.submit(self._guard.rest)
+        self._thread.shutdown()
+
+    def _play(self, candidates: dict[Recorder, Candidate]) -> list[Evaluation]:
+        settings, first = self._engine.config.eval, next(iter(candidates.values()))
+        device = self._engine.placement.devices[0]
+        results = self._evaluator(
+            [jax.device_put(candidate.weights, device) for candidate in candidates.values()],
+            [recorder.job.config.seed for recorder in candidates],
+            settings.final_episodes if first.final else settings.episodes,
+            first.frames,
+            self._check_signal,
+        )
+        self._guard.rest()
+        return results
+
+    def _check_signal(self) -> None:
+        self._guard.beat()
+        if self._guard.stop or self._closed:
+            raise Abandoned
+
+    def _log(self, candidates: dict[Recorder, Candidate], results: list[Evaluation]) -> None:
+        self._guard.beat()
+        for (recorder, candidate), result in zip(candidates.items(), results, strict=True):
+            recorder.log_evaluation(result, candidate)
+            self._display.say(
+                f"{recorder.label}  {'final ' * candidate.final}evaluation at "
+                f"{count(candidate.frames)} frames: mean {score(result.mean)} over "
+                f"{len(result.scores)} episodes ({result.capped} met the cap, "
+                f"{result.seconds:.0f} s)"
+            )

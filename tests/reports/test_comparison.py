@@ -1,0 +1,149 @@
+"""What a report sets side by side, and what it says it left out."""
+
+import shutil
+
+import optax
+import pytest
+
+import distjax
+from distjax.config.games import ATARI_57
+from distjax.reports.comparison import compare
+from distjax.reports.human import RANDOM_AND_HUMAN
+from distjax.reports.spreadsheet import read_csv
+from distjax.reports.summary import time_to_baseline
+
+
+def said(summary, *words):
+    return any(all(word in note for word in words) for note in summary["notes"])
+
+
+def pong(summary, which="final"):
+    return {agent: games["Pong"] for agent, games in summary["raw"][which].items()}
+
+
+def test_every_game_has_a_human_score_above_random():
+    assert tuple(RANDOM_AND_HUMAN) == ATARI_57
+    assert all(random < human for random, human in RANDOM_AND_HUMAN.values())
+
+
+def test_final_and_best_are_each_seeds_own(write_csv):
+    # On Freeway random play scores 0 and the human 29.6.
+    runs = {("a", 0): [59.2, 29.6], ("a", 1): [0, 59.2], ("dqn", 0): [0, 7.4], ("dqn", 1): [0, 7.4]}
+    rows = [
+        (a, "freeway", seed, t, x) for (a, seed), xs in runs.items() for t, x in enumerate(xs, 1)
+    ]
+    summary = distjax.report(write_csv(rows))
+    final, best = summary["final"]["a"], summary["best"]["a"]
+    assert (final["mean"], best["mean"]) == pytest.approx((1.5, 2))
+    assert final["intervals"]["mean"] == pytest.approx([1, 2])
+    assert (final["above_human"], final["above_baseline"], summary["baseline"]) == (1, 1, "dqn")
+    assert summary["final"]["dqn"]["human_gap"] == pytest.approx(0.75)
+
+
+def test_aggregates_cover_only_shared_games(write_csv):
+    rows = [("a", "freeway", 0, 9, 29.6), ("a", "pong", 0, 9, 21), ("b", "freeway", 0, 9, 0)]
+    path = write_csv([*rows, ("b", "Breakot", 0, 9, 3)])
+    summary = distjax.report(path)
+    assert (summary["games"], summary["final"]["a"]["mean"]) == (["Freeway"], 1)
+    assert summary["raw"]["final"]["b"] == {"Breakot": 3, "Freeway": 0}
+    assert said(summary, "b has no result there: Pong")
+    assert said(summary, "Breakot has no human score", "Is it Breakout?")
+    assert distjax.report(path, agents="A")["games"] == ["Freeway", "Pong"]
+    assert distjax.report(path, games="Pong-v5, atari-5")["final"].keys() == {"a"}
+    for choice in ({"agents": "c"}, {"games": "Pongg"}, {"baseline": "c"}, {"games": "Alien"}):
+        with pytest.raises(distjax.ConfigError, match=r"unknown|no results for Alien"):
+            distjax.report(path, **choice)
+
+
+def test_budgets_are_made_equal_unless_asked(write_run, tmp_path):
+    write_run("short", [1, 2], "c51")
+    write_run("long", [3, 4, 9, 5])
+    runs = tmp_path / "runs"
+    assert pong(summary := distjax.report(runs), "best") == {"c51": 2, "dqn": 4}
+    assert said(summary, "budgets on Atari differ", "dqn", "2k frames")
+    assert pong(summary := distjax.report(runs, frames="own")) == {"c51": 2, "dqn": 5}
+    assert said(summary, "different budgets, from 2k to 4k")
+    assert pong(summary := distjax.report(runs, frames="3k")) == {"dqn": 9}
+    assert said(summary, "short of 3k frames: c51 on Pong seed 0 (2k)")
+    assert pong(distjax.report(runs, frames=1000)) == {"c51": 1, "dqn": 3}
+
+
+def test_an_unfinished_sweep(write_run, tmp_path):
+    write_run("0", [1, 2, 3])
+    write_run("1", [10], seed=1, frames=3000)
+    write_run("2", [], seed=2, frames=3000)
+    (write_run("3", [1], seed=3) / "evaluations.jsonl").write_text("{\n")
+    assert pong(summary := distjax.report(tmp_path / "runs")) == {"dqn": 3}
+    assert said(summary, "short of 3k frames: dqn on Pong seed 1")
+    assert said(summary, "Not evaluated yet", "seed 2")
+    assert said(summary, "runs/3/evaluations.jsonl is damaged")
+
+
+def test_namesakes_with_other_settings_or_protocols_stay_apart(write_run, write_csv, tmp_path):
+    write_run("0", [1])
+    write_run("1", [3], seed=1, settings={"checkpoint.seconds": 5, "environment.backend": "ale"})
+    write_run("2", [5], seed=2, settings={"target.n": 3})
+    write_run("3", [7], seed=3, env="ALE/Pong-v5")
+    summary = distjax.report([tmp_path / "runs", write_csv([("dqn", "pong", 4, 1000, 9)])])
+    assert pong(summary) == {
+        "dqn (distjax, classic, target.n=1)": 2,
+        "dqn (distjax, classic, target.n=3)": 5,
+        "dqn (distjax, sticky, target.n=1)": 7,
+        "dqn (CSV, no stated protocol)": 9,
+    }
+    assert said(summary, "protocols differ")
+    assert distjax.report(tmp_path / "runs", agents="dqn (sticky, target.n=1)")["games"] == ["Pong"]
+
+
+def test_an_agent_keeps_its_name_outside_atari(write_run, tmp_path):
+    write_run("0", [1])
+    write_run("1", [100, 500], env="CartPole-v1")
+    summary = distjax.report(tmp_path / "runs")
+    assert summary["raw"]["final"] == {"dqn": {"Pong": 1, "CartPole-v1": 500}}
+
+
+def test_a_seed_counts_once(write_run, tmp_path):
+    run = write_run("0", [1])
+    write_run("1", [4], seed=1)
+    shutil.copytree(run, tmp_path / "runs/copy")
+    assert pong(summary := distjax.report([tmp_path / "runs", run])) == {"dqn": 2.5}
+    assert said(summary, "another folder holds", "copy")
+
+
+def test_files_are_one_agent_unless_they_hold_the_same_seed(write_csv):
+    one, two, clash = (write_csv([("aAa"[i], "pong", i % 2, 9, i)], f"{i}.csv") for i in range(3))
+    assert pong(summary := distjax.report([one, two])) == {"a": 0.5}
+    assert said(summary, "taken to be one agent")
+    assert pong(distjax.report([one, clash])) == {f"a ({one})": 0, f"a ({clash})": 2}
+
+
+def test_a_budget_takes_the_evaluation_nearest_to_it(write_csv):
+    rows = [("long", "pong", 0, frames * 1000 + 4, frames) for frames in range(198, 206)]
+    path = write_csv([*rows, ("dqn", "pong", 0, 200_000, 0), ("new", "pong", 0, 0, -21)])
+    assert pong(distjax.report(path)) == {"dqn": 0, "long": 200}
+    assert pong(distjax.report(path, frames="205k")) == {"long": 205}
+
+
+def test_sparse_evaluations_outside_atari_are_pointed_out(write_csv):
+    rows = [("a", "Maze", 0, 30, 1), ("a", "Maze", 0, 150, 5), ("b", "Maze", 0, 100, 3)]
+    assert said(distjax.report(write_csv(rows)), "on Maze lie at different budgets, from 30 to 100")
+
+
+def test_a_tie_is_not_above_and_the_baseline_reaches_its_own_score(write_csv):
+    rows = [("a", "pong", i, 2000 + i, x) for i, x in enumerate((19, 20, 21))]
+    rows += [("dqn", "pong", i, 2000 + i, x) for i, x in enumerate((21, 20, 19))]
+    path = write_csv([*rows, *(("dqn", "pong", i, 1000, 0) for i in range(3))])
+    assert distjax.report(path)["final"]["a"]["above_baseline"] == 0
+    comparison = compare(read_csv(path, [], {}), [])
+    assert time_to_baseline(comparison, "dqn", "Pong", "frames") == pytest.approx(2001)
+
+
+def test_caps_and_objects_are_pointed_out_and_dqn_stays_the_baseline(write_run, tmp_path):
+    write_run("btr", [1], "btr", {"environment.max_steps": 500})
+    for seed, rule in enumerate([optax.sgd(0.1), optax.adam(0.1)]):
+        settings = {"optimizer.kind": rule, "environment.max_steps": 27_000}
+        write_run(f"{seed}", [1], settings=settings, seed=seed)
+    summary = distjax.report(tmp_path / "runs")
+    assert summary["baseline"] == "dqn (classic)"
+    assert said(summary, "cut at different steps", "btr (sticky) 500")
+    assert said(summary, "optimizer.kind is known by name only")
