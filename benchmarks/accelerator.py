@@ -5,6 +5,7 @@ it cannot start within `--minutes`. It exits non-zero if a check fails or is lef
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import sys
@@ -20,8 +21,8 @@ import optax
 import distjax
 from benchmarks.atari import HEADER, RECIPES, Arena, distjax_turns
 from distjax.ops.kernels.compiler import compiler_options
+from distjax.training.learner import Learner
 from distjax.training.plan import resolve
-from distjax.training.step import LoopStep
 
 PONG = {"env": "Pong", "environment.backend": "ale"}
 CHECKED = ("rainbow", "nc-qr-dqn-dltv", "iqn", "dqn")
@@ -44,7 +45,7 @@ def gradient(recipe: str, precision: str, device: jax.Device) -> np.ndarray:
     }
     config, spec, _ = resolve(distjax.configure(recipe, settings))
     replay = distjax.Replay(spec, 64, ENVS, config.target.n, priority=config.replay.priority)
-    step = LoopStep(distjax.make_agent(config, spec), replay)
+    step = dataclasses.replace(Learner(config, spec).step, replay=replay, envs=ENVS)
     rng, shape = np.random.default_rng(0), (STEPS, ENVS)
     arrivals = distjax.Arrival(
         rng.integers(256, size=(*shape, *spec.shape), dtype=np.uint8),
@@ -55,9 +56,9 @@ def gradient(recipe: str, precision: str, device: jax.Device) -> np.ndarray:
 
     @functools.partial(jax.jit, compiler_options=compiler_options(device.platform))
     def run(arrivals: distjax.Arrival) -> jax.Array:
-        train, state, keys = step.init(np.uint32(0))
-        state, _ = jax.lax.scan(lambda state, x: (replay.add(state, x), None), state, arrivals)
-        change = optax.tree.sub(train.params, step.update(train, state, keys.learn)[0].params)
+        state, _ = jax.lax.scan(step.write, step.init(np.uint32(0)), arrivals)
+        updated = step.update(state, state.keys.learn)
+        change = optax.tree.sub(state.train.params, updated.train.params)
         return jax.numpy.concatenate([leaf.ravel() for leaf in jax.tree.leaves(change)])
 
     with jax.default_matmul_precision("highest" if precision == "exact" else None):

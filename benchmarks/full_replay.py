@@ -20,26 +20,26 @@ import numpy as np
 import distjax
 from benchmarks.non_crossing import in_pairs
 from distjax.experience import sum_tree
-from distjax.timing.bench import warm_pipeline
+from distjax.timing.bench import warm_driver
 from distjax.training import loop, recorder
-from distjax.training.drivers.host import Pipeline
+from distjax.training.drivers.host import HostDriver
+from distjax.training.step import LoopStep
 
 SETTINGS = {"env": "Seaquest", "eval.period": 0, "eval.final_episodes": 1}
 TRAINED_STEPS = 2000
 
 
-def fill_at_random(pipeline: Pipeline, steps: int) -> None:
+def fill_at_random(driver: HostDriver, steps: int) -> None:
     """The warm-up without its network passes, which would take most of the time."""
-    engine, rng = pipeline.engine, np.random.default_rng(0)
-    add = engine._compile(engine.step.replay.add, engine.placement.replay_layout, donate=True)
+    learner, rng = driver.learner, np.random.default_rng(0)
 
     def write_and_guess(arrival: distjax.Arrival) -> np.ndarray:
-        engine.state = engine.state._replace(replay=add(engine.state.replay, arrival))
-        return rng.integers(engine.spec.num_actions, size=pipeline.stream.count, dtype=np.int32)
+        learner.run(LoopStep.write, arrival)
+        return rng.integers(learner.spec.num_actions, size=driver.stream.count, dtype=np.int32)
 
-    with mock.patch.object(engine, "act", write_and_guess):
-        while pipeline.steps < steps:
-            pipeline.advance()
+    with mock.patch.object(learner, "act", write_and_guess):
+        while driver.steps < steps:
+            driver.advance()
 
 
 def launch(out: str, capacity: int, steps: int) -> str:
@@ -57,7 +57,7 @@ def launch(out: str, capacity: int, steps: int) -> str:
         return mock.patch.object(owner, name, wrapper)
 
     def fill_then_train(self: loop.Loop, train: Any = loop.Loop._train) -> None:
-        fill_at_random(self.pipeline, capacity)
+        fill_at_random(self.driver, capacity)
         train(self)
 
     settings = {"replay.capacity": capacity, "replay.warmup": capacity, "checkpoint.seconds": 1e9}
@@ -88,10 +88,10 @@ def step_cost(capacity: int) -> str:
     large, small = (
         distjax.configure("rainbow", SETTINGS | {"replay.capacity": n}) for n in (capacity, 2000)
     )
-    with warm_pipeline(large) as (full, _), warm_pipeline(small) as (other, _):
-        state = full.engine.state
+    with warm_driver(large) as (full, _), warm_driver(small) as (other, _):
+        state = full.learner.state
         replay = jax.jit(write_everywhere, donate_argnums=0)(state.replay)
-        full.engine.state = state._replace(replay=replay)
+        full.learner.state = state.with_replay(replay)
         return in_pairs(other, full)
 
 

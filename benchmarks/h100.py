@@ -14,8 +14,8 @@ from jax.experimental import topologies
 
 import distjax
 from benchmarks.hlo import Launch, launches
-from distjax.runtime.engine import Engine
 from distjax.runtime.placement import ManyDevices, ManySeeds, OneDevice
+from distjax.training.learner import Learner
 from distjax.training.plan import resolve
 
 # An H100 SXM5, as XLA describes a device.
@@ -59,15 +59,15 @@ def cards(count: int) -> list[Any]:
     ).devices
 
 
-def engine_for(recipe: str, seeds: int, devices: int) -> Engine:
+def learner_for(recipe: str, seeds: int, devices: int) -> Learner:
     config = distjax.configure(recipe, env="Pong")
     envs = max(config.environment.count, devices)
     settings = {"devices.count": devices, "environment.count": envs, "environment.backend": "ale"}
     config, spec, _ = resolve(distjax.configure(recipe, settings, env="Pong"))
     if devices > 1:
-        return Engine(config, spec, ManyDevices(cards(devices)))
+        return Learner(config, spec, ManyDevices(cards(devices)[0], tuple(cards(devices))))
     (card,) = cards(1)
-    return Engine(config, spec, ManySeeds(card, seeds) if seeds > 1 else OneDevice(card))
+    return Learner(config, spec, ManySeeds(card, seeds) if seeds > 1 else OneDevice(card))
 
 
 def faults(found: list[Launch], temporary_bytes: int, ring_bytes: int) -> list[str]:
@@ -98,9 +98,9 @@ def bytes_moved(found: list[Launch], indexed: set[int]) -> int:
 def row(recipe: str, layout: str) -> tuple[str, bool]:
     """A line of the table, and whether its step is sound."""
     seeds, devices = LAYOUTS[layout]
-    engine = engine_for(recipe, seeds, devices)
-    ring_bytes = seeds * math.prod(engine.shapes.replay.ring.frames.shape) // devices
-    programs = engine.compile_ahead()
+    learner = learner_for(recipe, seeds, devices)
+    ring_bytes = math.prod(learner.shapes.frames.shape) // devices
+    programs = learner.compile_ahead()
     memory = {name: program.memory_analysis() for name, program in programs.items()}
     found = {name: launches(program.as_text()) for name, program in programs.items()}
     broken = [
@@ -109,8 +109,8 @@ def row(recipe: str, layout: str) -> tuple[str, bool]:
         for fault in faults(found[name], memory[name].temp_size_in_bytes, ring_bytes)
     ]
     # A step reads and writes only a few elements of the replay's arrays.
-    indexed = {seeds * x.size // devices for x in jax.tree.leaves(engine.shapes.replay)}
-    steps = {"act": 1, "learn": engine.most_updates}
+    indexed = {x.size // devices for x in jax.tree.leaves(learner.shapes.replay)}
+    steps = {"act": 1, "learn": learner.most_updates}
     counts = [sum(launch.times for launch in found[name]) / steps[name] for name in steps]
     counts += [bytes_moved(found[name], indexed) / steps[name] / 1e6 for name in steps]
     state = memory["learn"].argument_size_in_bytes / 1e6

@@ -17,7 +17,8 @@ import rlax
 from jax import Array
 
 from distjax.ops.categorical import categorical_projection
-from distjax.ops.quantile import quantile_huber_loss, quantile_midpoints
+from distjax.ops.huber import quantile_huber_loss
+from distjax.ops.quantile import quantile_midpoints
 
 QUANTILE_SIZES = [(8, 11), (32, 8), (32, 64), (32, 200), (128, 200), (512, 200), (8, 1000)]
 PROJECTION_SIZES = [(8, 11), (32, 11), (32, 51), (512, 51), (32, 1000)]

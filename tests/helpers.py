@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import numpy as np
 
 import distjax
 from distjax.config.values import flag
+from distjax.training.drivers.host import HostDriver, open_training_stream
+from distjax.training.learner import Learner
+from distjax.training.plan import resolve
 
 TINY = {
     "env": "tests.toys:Pictures-v0",
@@ -31,6 +35,18 @@ TINY = {
 def tiny(out=None, recipe="rainbow", settings=None, **more):
     """A run of a second or two."""
     return distjax.configure(recipe, TINY | (settings or {}), out=out, **more)
+
+
+@contextlib.contextmanager
+def driven(config, updates=0):
+    """A fresh run's driver, without a folder, once it has made this many updates."""
+    learner = Learner(*resolve(config)[:2])
+    learner.start([0])
+    with open_training_stream(learner.config, [0], 0) as stream:
+        driver = HostDriver(learner, stream)
+        while driver.updates < updates:
+            driver.advance()
+        yield driver
 
 
 def start(out, settings=None, **options):

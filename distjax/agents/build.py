@@ -1,115 +1,138 @@
 """From a configuration to the parts that it names."""
 
-from collections.abc import Callable
+import copy
+import math
+import re
+from collections.abc import Iterator
 from typing import Any
 
-import jax.numpy as jnp
-
-from distjax.agents import heads
 from distjax.agents.agent import Agent
+from distjax.agents.exploration.base import Explorer
+from distjax.agents.exploration.dltv import DLTV
+from distjax.agents.exploration.epsilon import EpsilonGreedy, HeldEpsilonGreedy
+from distjax.agents.heads.base import Head
 from distjax.agents.model import Model
-from distjax.agents.optimizer import make_optimizer
+from distjax.agents.objectives.base import FunctionTerm, Term, WeightedTerm
+from distjax.agents.objectives.td import TemporalDifference
+from distjax.agents.optimizer import Optimizer
 from distjax.agents.schedule import Schedule
 from distjax.agents.target import GreedyTarget, MunchausenTarget
 from distjax.config.build import with_head_sizes
 from distjax.config.errors import ConfigError
 from distjax.config.games import ATARI_57, BUSY_GAMES
-from distjax.config.parts import load_part
-from distjax.config.settings import Config
+from distjax.config.parts import HEADS, find_object, is_own, load_part, part_name
+from distjax.config.settings import Config, OptimizerSettings, PolicySettings
 from distjax.config.spec import Spec
-from distjax.networks.embedding import TauEmbedding
 from distjax.networks.network import Network
 from distjax.networks.torsos import make_torso
-from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
-
-LossFunction = Callable[[heads.Prediction, Distribution], heads.Loss]
 
 
 def make_agent(config: Config, spec: Spec) -> Agent:
     """The agent that `config` describes, for an environment that `spec` describes."""
-    if config.replay.shift and spec.kind != "image":
-        raise ConfigError(f"--replay.shift needs images, not a {spec.kind} observation")
-    if config.replay.shift and 2 * config.replay.shift >= min(spec.image_size):
-        raise ConfigError(
-            f"--replay.shift {config.replay.shift} would move half of an image of "
-            f"{spec.image_size} pixels out of sight"
-        )
-    model = make_model(config, spec)
-    schedule = Schedule(config)
-    loss = model.head.loss if config.head.loss is None else load_part(config.head.loss)
-    if not callable(loss):
-        raise ConfigError(f"--head.loss must be a function of (prediction, target), not {loss!r}")
-    return Agent(
-        model, _make_target(config), _per_example(loss), make_optimizer(schedule), schedule
+    _check_shift(config.replay.shift, spec)
+    model, schedule = make_model(config, spec), Schedule.of(config)
+    explorer = _make_explorer(config.policy, schedule)
+    target: Any = GreedyTarget(
+        config.target.double, explorer.otherwise if config.policy.dltv_in_target else None
     )
+    if config.target.munchausen:
+        target = MunchausenTarget(config.target.munchausen, config.target.temperature)
+    terms = tuple(_make_terms(config, model.head))
+    optimizer = _make_optimizer(config.optimizer, schedule)
+    return Agent(model, target, terms, optimizer, explorer, config.replay.shift)
 
 
 def make_model(config: Config, spec: Spec) -> Model:
-    """The part of that agent which acts."""
+    """The part of that agent which a policy needs."""
     head = _make_head(with_head_sizes(config))
-    # Looking for repeats costs time where there are few, and of other images nothing is known.
+    # Looking for repeated windows costs time where there are few, as there may be in other images.
     repeats = spec.stack > 1 and config.env in ATARI_57 and config.env not in BUSY_GAMES
     torso = make_torso(config.network, spec, repeats)
     network = Network(spec, config.network, torso, head.outputs, head.embedding())
     return Model(network, head, Risk.parse(config.policy.risk))
 
 
-def _make_target(config: Config) -> GreedyTarget | MunchausenTarget:
-    if config.target.munchausen:
-        return MunchausenTarget(config.target.munchausen, config.target.temperature)
-    return GreedyTarget(config.target.double)
+def _check_shift(pixels: int, spec: Spec) -> None:
+    if pixels and spec.kind != "image":
+        raise ConfigError(f"--replay.shift needs images, not a {spec.kind} observation")
+    if pixels and 2 * pixels >= min(spec.image_size):
+        raise ConfigError(
+            f"--replay.shift {pixels} would move half of an image of {spec.image_size} pixels "
+            "out of sight"
+        )
 
 
-def _make_head(config: Config) -> heads.Head:
-    settings: Any = config.head
-    match settings.kind:
-        case "scalar":
-            return heads.ScalarHead(settings.kappa)
-        case "categorical":
-            return heads.CategoricalHead(settings.atoms, *_support(config))
-        case "quantile":
-            return heads.QuantileHead(settings.atoms, settings.kappa)
-        case "non-crossing":
-            return heads.NonCrossingHead(settings.atoms, settings.kappa)
-        case "implicit":
-            embedding = TauEmbedding(
-                settings.embedding, settings.embedding_size, settings.activation, settings.merge
-            )
-            return heads.ImplicitHead(
-                settings.samples,
-                settings.kappa,
-                settings.target_samples,
-                settings.policy_samples,
-                embedding,
-            )
-    head = load_part(settings.kind)
-    if not isinstance(head, heads.Head):
-        raise ConfigError(f"--head.kind must be a distjax.Head, not {head!r}")
-    return head
-
-
-def _support(config: Config) -> tuple[float, float]:
-    low, high = config.head.v_min, config.head.v_max
-    if low is None or high is None:
+def _make_head(config: Config) -> Head:
+    settings = config.head
+    if is_own(settings.kind):
+        return _load(settings.kind, Head, "--head.kind must be a distjax.Head")
+    if settings.kind == "categorical" and None in (settings.v_min, settings.v_max):
         raise ConfigError(
             f"the range of {config.env}'s discounted returns is not known, and a categorical head "
             "would cut them off: set --head.v-min and --head.v-max, or use --head.kind quantile"
         )
-    return low, high
+    source, reads, defaults = HEADS[settings.kind]
+    values = {name: getattr(settings, name) for name in (*reads, *defaults)}
+    return find_object(f"distjax.agents.heads.{source}").from_settings(**values)
 
 
-def _per_example(loss: Callable[..., Any]) -> LossFunction:
-    """Lets a loss return `losses` or `(losses, metrics)`, and holds it to one loss an example."""
+def _make_terms(config: Config, head: Head) -> Iterator[WeightedTerm]:
+    own_loss = None if config.head.loss is None else load_part(config.head.loss)
+    if not (own_loss is None or callable(own_loss)):
+        raise ConfigError(
+            f"--head.loss must be a function of (prediction, target), not {own_loss!r}"
+        )
+    yield WeightedTerm("td", TemporalDifference(own_loss), config.objective.td_weight)
+    yield from head.terms()
+    names = ["td", *(term.name for term in head.terms())]
+    for part in config.objective.terms:
+        name, term, weight = _load_term(part)
+        names.append(name)
+        yield WeightedTerm(name + f"_{names.count(name)}" * (names.count(name) > 1), term, weight)
 
-    def checked(prediction: heads.Prediction, target: Distribution) -> heads.Loss:
-        result = loss(prediction, target)
-        result = heads.Loss(*result) if isinstance(result, tuple) else heads.Loss(result)
-        if jnp.shape(result.values) != prediction.raw.shape[:1]:
-            raise ConfigError(
-                f"a loss must give one value for each of the {len(prediction.raw)} examples, "
-                f"not shape {jnp.shape(result.values)}"
-            )
-        return result
 
-    return checked
+def _load_term(part: Any) -> tuple[str, Term, float]:
+    term = load_part(part)
+    named = getattr(term, "func", term)  # a function with arguments bound to it
+    title = getattr(named, "__name__", type(named).__name__)
+    if not isinstance(term, Term) and callable(term):
+        term = FunctionTerm(term)
+    term = copy.copy(_load(term, Term, "--objective.terms takes a distjax.Term or a function"))
+    try:
+        if not math.isfinite(weight := float(term.weight)):
+            raise ValueError
+    except (TypeError, ValueError):
+        raise ConfigError(f"the weight of {part_name(part)} must be a finite number") from None
+    # The agent applies the weight, so a term that also multiplies by it must not count it twice.
+    object.__setattr__(term, "weight", 1.0)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", title).lower().strip("<>"), term, weight
+
+
+def _make_optimizer(settings: OptimizerSettings, schedule: Schedule) -> Optimizer:
+    rate = schedule.ramp_by_updates(settings.learning_rate, settings.learning_rate * settings.decay)
+    if not is_own(settings.kind):
+        return Optimizer(settings.kind, rate, settings.eps, settings.max_norm)
+    rule = load_part(settings.kind)
+    if not (hasattr(rule, "init") and hasattr(rule, "update")):
+        raise ConfigError(
+            f"--optimizer.kind must be an optimiser, like optax.adam(1e-3), not {rule!r}"
+        )
+    return Optimizer(rule, rate, settings.eps)
+
+
+def _make_explorer(settings: PolicySettings, schedule: Schedule) -> EpsilonGreedy:
+    """Any explorer can be mixed with random actions. A final ε of 0 is 0 from the start."""
+    chosen = DLTV(settings.dltv) if settings.dltv else settings.explorer
+    explorer = _load(chosen, Explorer, "--policy.explorer must be a distjax.Explorer")
+    fall = settings.epsilon_steps or schedule.horizon / 20
+    epsilon = schedule.ramp(settings.epsilon > 0, settings.epsilon, fall)
+    if settings.hold > 1:
+        return HeldEpsilonGreedy(epsilon, explorer, settings.hold)
+    return EpsilonGreedy(epsilon, explorer)
+
+
+def _load(part: Any, kind: type, requirement: str) -> Any:
+    if not isinstance(loaded := load_part(part), kind):
+        raise ConfigError(f"{requirement}, not {loaded!r}")
+    return loaded

@@ -1,6 +1,7 @@
-"""Knows each of the user's own parts by what it computes: a hash of its traced program."""
+"""A hash of what each of the user's own parts computes, from its traced program."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,9 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from distjax.agents.batch import Batch
 from distjax.agents.build import make_agent, make_model
-from distjax.agents.heads.base import Prediction
+from distjax.agents.exploration.base import ExplorerInputs, checked_choice
+from distjax.agents.heads.base import Head, Prediction
 from distjax.agents.model import Model
+from distjax.agents.objectives.base import TERMS, TermInputs, WeightedTerm, as_loss
 from distjax.config.checks import blame_own_parts
 from distjax.config.games import find_game
 from distjax.config.parts import BUILT_IN, is_own, load_part
@@ -41,7 +45,9 @@ def part_fingerprints(
             "network.torso": parts.torso,
             "head.kind": parts.head,
             "head.loss": lambda: parts.loss(load_part(config.head.loss)),
+            "objective.terms": parts.terms,
             "optimizer.kind": parts.optimizer,
+            "policy.explorer": parts.explorer,
         }
         return {path: hashlib.sha256(traces[path]()).hexdigest()[:16] for path in own}
 
@@ -75,33 +81,82 @@ class _Parts:
         ]
         if (embedding := head.embedding()) is not None:
             programs.append(_module_program(embedding, self.features, taus))
+        if type(head).forward is not Head.forward:
+            forward = functools.partial(self.model.outputs, role="prediction")
+            programs.append(_program(_with_gradient(forward), self.params, self.features))
+        programs += [self._term(term) for term in head.terms()]
         if self.config.head.loss is None:
             programs.append(self.loss(head.loss))
         return b"".join(programs)
 
     def loss(self, loss: Callable[..., Any]) -> bytes:
-        def predict(raw: Any, taus: Any) -> Prediction:
-            raw = take_action(raw, jnp.zeros(len(raw), int))
-            return Prediction(raw, self.model.head.distribution(raw), taus)
-
         def without_metrics(prediction: Prediction, target: Any) -> Any:
             result = loss(prediction, target)
             return (result[0], *result[2:]) if isinstance(result, tuple) else (result,)
 
-        prediction, target = (
-            jax.eval_shape(predict, *self._outputs(role)) for role in ("prediction", "target")
-        )
+        prediction, target = self._prediction("prediction"), self._prediction("target")
         return _program(_with_gradient(without_metrics), prediction, target.distribution)
 
     def optimizer(self) -> bytes:
-        rule, params = make_agent(self.config, self.spec).optimizer.rule, self.params
-        state = jax.eval_shape(rule.init, params)
-        return _program(rule.init, params) + _program(rule.update, params, state, params)
+        return _optimizer_program(make_agent(self.config, self.spec).optimizer.kind, self.params)
+
+    def terms(self) -> bytes:
+        terms = make_agent(self.config, self.spec).terms[-len(self.config.objective.terms) :]
+        return b"".join(map(self._term, terms))
+
+    def explorer(self) -> bytes:
+        agent: Any = make_agent(self.config, self.spec)
+        explorer, (raw, _) = agent.explorer.otherwise, self._outputs("policy")
+        distributions = jax.eval_shape(self.model.head.distribution, raw)
+        values, first = np.zeros(raw.shape[:2], np.float32), np.zeros(len(raw), bool)
+        inputs = ExplorerInputs(
+            distributions, values, self.observations, self.features, first, np.float32(0), _KEY
+        )
+
+        def init(key: Any) -> Any:
+            return explorer.init(key, len(raw), self.spec)
+
+        choose = functools.partial(checked_choice, explorer)
+        return _program(init, _KEY) + _program(choose, inputs, jax.eval_shape(init, _KEY))
+
+    def _term(self, part: WeightedTerm) -> bytes:
+        def loss(learnt: Any, target_params: Any, batch: Batch, *others: Any) -> Any:
+            params, features, raw = learnt
+            inputs = TermInputs(self.model, params, target_params, batch, features, raw, *others)
+            inputs = dataclasses.replace(inputs, own_params=params.get(TERMS, {}).get(part.name))
+            return as_loss(part.term.loss(inputs), len(raw), f"the term {part.name}", True).values
+
+        terms = list({x.name: x for x in (*self.model.head.terms(), part)}.values())
+        params = jax.eval_shape(functools.partial(self.model.init, terms=terms), _KEY)
+        (raw, taus), images = self._outputs("prediction"), self.observations
+        action, number = np.zeros(len(raw), np.int32), np.zeros(len(raw), np.float32)
+        batch = Batch._make([images, action, number, number, images, number])
+        others = taus, self._prediction("target").distribution, _KEY, _KEY, np.float32(0)
+        programs = [
+            repr(part.weight).encode(),
+            _program(lambda key, x: part.term.init(key, x[:1], self.spec), _KEY, self.features),
+            _program(_with_gradient(loss), (params, self.features, raw), params, batch, *others),
+        ]
+        if part.term.optimizer and part.name in params.get(TERMS, ()):
+            programs.append(_optimizer_program(part.term.optimizer, params[TERMS][part.name]))
+        return b"".join(programs)
+
+    def _prediction(self, role: Any) -> Prediction:
+        def predict(raw: Any, taus: Any) -> Prediction:
+            raw = take_action(raw, jnp.zeros(len(raw), int))
+            return Prediction(raw, self.model.head.distribution(raw), taus)
+
+        return jax.eval_shape(predict, *self._outputs(role))
 
     def _outputs(self, role: Any) -> Any:
         return jax.eval_shape(
             lambda params, x: self.model.outputs(params, x, role), self.params, self.features
         )
+
+
+def _optimizer_program(rule: Any, params: Any) -> bytes:
+    state = jax.eval_shape(rule.init, params)
+    return _program(rule.init, params) + _program(rule.update, params, state, params)
 
 
 def _module_program(module: Any, *inputs: Any) -> bytes:

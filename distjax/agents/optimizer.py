@@ -1,5 +1,6 @@
 """The gradient step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,22 +9,42 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from distjax.agents.schedule import Schedule
-from distjax.config.errors import ConfigError
-from distjax.config.parts import is_own, load_part
+from distjax.agents.numbers import pytree
+from distjax.agents.objectives.base import TERMS
+from distjax.agents.schedule import Ramp
 from distjax.networks.network import Params
 
 
+@pytree("learning_rate", "eps", "max_norm")
 @dataclass(frozen=True)
 class Optimizer:
-    """An Optax optimiser, behind clipping by the gradient's global norm."""
+    """`adam`, centred `rmsprop` or the user's Optax optimiser, after clipping by global norm."""
 
-    rule: optax.GradientTransformation
+    kind: Any
+    learning_rate: Ramp
+    eps: float
     max_norm: float | None = None
+
+    def rule(self, of_terms: Mapping[str, Any]) -> optax.GradientTransformation:
+        """For all the weights. `of_terms` are the optimisers that terms bring for their own."""
+        shared = self.kind
+        if self.kind == "adam":
+            shared = optax.adam(self.learning_rate, eps=self.eps)
+        elif self.kind == "rmsprop":
+            shared = optax.rmsprop(self.learning_rate, 0.95, self.eps, centered=True)
+        if not of_terms:
+            return shared
+
+        def labels(params: Params) -> Params:
+            terms = {name: name if name in of_terms else "" for name in params[TERMS]}
+            return dict.fromkeys(params, "") | {TERMS: terms}
+
+        return optax.partition({"": shared, **of_terms}, labels)
 
     def step_if(
         self,
         wanted: Bool[Array, ""],
+        rule: optax.GradientTransformation,
         grads: Params,
         norm: Float[Array, ""],
         params: Params,
@@ -34,7 +55,7 @@ class Optimizer:
         scale = 1.0 if self.max_norm is None else self.max_norm / jnp.maximum(norm, self.max_norm)
 
         def step(params: Params, state: Any) -> tuple[Params, Any]:
-            updates, state = self.rule.update(optax.tree.scale(scale, grads), state, params)
+            updates, state = rule.update(optax.tree.scale(scale, grads), state, params)
             return optax.apply_updates(params, updates), state
 
         # A branch lets a CPU work in place, but would make a GPU wait for the host.
@@ -44,20 +65,3 @@ class Optimizer:
             cpu=lambda *old: jax.lax.cond(wanted, step, lambda *same: same, *old),
             default=lambda *old: optax.tree.where(wanted, step(*old), old),
         )
-
-
-def make_optimizer(schedule: Schedule) -> Optimizer:
-    """The user's own as it is, or a built-in one with its clipping and step size."""
-    settings = schedule.config.optimizer
-    if is_own(settings.kind):
-        rule = load_part(settings.kind)
-        if not (hasattr(rule, "init") and hasattr(rule, "update")):
-            raise ConfigError(
-                f"--optimizer.kind must be an optimiser, like optax.adam(1e-3), not {rule!r}"
-            )
-        return Optimizer(rule)
-    if settings.kind == "adam":
-        rule = optax.adam(schedule.learning_rate, eps=settings.eps)
-    else:
-        rule = optax.rmsprop(schedule.learning_rate, 0.95, settings.eps, centered=True)
-    return Optimizer(rule, settings.max_norm)

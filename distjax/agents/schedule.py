@@ -1,4 +1,4 @@
-"""Everything that follows the clock. `steps` counts steps over all environments."""
+"""What follows the clock. `steps` counts steps over all environments."""
 
 import math
 from dataclasses import dataclass
@@ -8,60 +8,63 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from distjax.agents.numbers import pytree
 from distjax.config.settings import Config
-from distjax.ops.quantile import dltv_schedule
+
+
+@pytree("first", "last", "start", "length")
+@dataclass(frozen=True)
+class Ramp:
+    """`first` until `start`, then a straight line that reaches `last` after `length`, and stays."""
+
+    first: float
+    last: float
+    start: float
+    length: float
+
+    def __call__(self, time: ArrayLike) -> Array:
+        progress = jnp.clip((jnp.float32(time) - self.start) / self.length, 0, 1)
+        return self.first + (self.last - self.first) * progress
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The counts are exact on the host, past 2³¹ too; the rates are computed on the device."""
+    """When updates and target copies are due. The counts are exact, past 2³¹ too.
 
-    config: Config
+    Attributes:
+        warmup: Whole vector steps, and enough for the first n-step transitions to be complete.
+        horizon: The step at which β and the step size reach their final values.
+    """
 
-    @property
-    def warmup(self) -> int:
-        """In whole vector steps, and at least until the first n-step transitions are whole."""
-        config, envs = self.config, self.config.environment.count
-        return max(math.ceil(config.replay.warmup / envs), config.target.n) * envs
+    warmup: int
+    horizon: float
+    steps_per_update: Fraction
+    target_period: int
 
-    @property
-    def horizon(self) -> float:
-        """The step at which β and the step size reach their final values."""
-        return (self.config.horizon or self.config.frames) / self.config.frames_per_step
+    @classmethod
+    def of(cls, config: Config) -> "Schedule":
+        envs = config.environment.count
+        warmup = max(math.ceil(config.replay.warmup / envs), config.target.n) * envs
+        return cls(
+            0 if config.data else warmup,
+            (config.horizon or config.frames) / config.frames_per_step,
+            Fraction(config.replay.steps_per_update).limit_denominator(1000),
+            config.target.period,
+        )
 
     def updates(self, steps: int) -> int:
         """How many updates are due in all."""
-        period = Fraction(self.config.replay.steps_per_update).limit_denominator(1000)
-        return max(0, math.floor((steps - self.warmup) / period))
+        return max(0, (steps - self.warmup) // self.steps_per_update)
 
     def target_copies(self, steps: int) -> int:
         """How many copies to the target network are due in all."""
-        return steps // self.config.target.period
+        return steps // self.target_period
 
-    def epsilon(self, steps: ArrayLike) -> Array | None:
-        """1 through the warm-up, then falling linearly; None if there is no ε-greedy."""
-        policy = self.config.policy
-        if not policy.epsilon:
-            return None
-        fall = policy.epsilon_steps or self.horizon / 20
-        return self._ramp(steps, self.warmup + fall, 1.0, policy.epsilon)
+    def ramp(self, first: float, last: float, steps: float | None = None) -> Ramp:
+        """By steps, from the end of the warm-up: to the horizon, or else for that many."""
+        length = max(steps or self.horizon - self.warmup, 1)
+        return Ramp(*map(float, (first, last, self.warmup, length)))
 
-    def beta(self, steps: ArrayLike) -> Array:
-        """The importance exponent."""
-        replay = self.config.replay
-        return self._ramp(steps, self.horizon, replay.beta, replay.beta_final)
-
-    def learning_rate(self, updates: ArrayLike) -> Array:
-        """The step size, by the optimiser's own count of updates."""
-        optimizer = self.config.optimizer
-        steps = jnp.float32(updates) * self.config.replay.steps_per_update + self.warmup
-        return optimizer.learning_rate * self._ramp(steps, self.horizon, 1.0, optimizer.decay)
-
-    def bonus(self, steps: ArrayLike) -> Array | None:
-        """DLTV's c_t; None if there is no bonus."""
-        c = self.config.policy.dltv
-        return dltv_schedule(c, jnp.maximum(steps, 2.0)) if c else None
-
-    def _ramp(self, steps: ArrayLike, end: float, first: float, last: float) -> Array:
-        progress = (jnp.float32(steps) - self.warmup) / float(max(end - self.warmup, 1))
-        return first + (last - first) * jnp.clip(progress, 0, 1)
+    def ramp_by_updates(self, first: float, last: float) -> Ramp:
+        """The same, by the count of updates that an optimiser keeps."""
+        return Ramp(first, last, 0.0, self.ramp(first, last).length / self.steps_per_update)

@@ -7,18 +7,27 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from distjax.agents.batch import Batch
+from distjax.agents.exploration.dltv import DLTV
 from distjax.agents.model import Model
+from distjax.agents.numbers import pytree
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
 from distjax.ops.munchausen import munchausen_target
 from distjax.ops.td import Step, bellman_target, take_action
 
 
+@pytree("optimism")
 @dataclass(frozen=True)
 class GreedyTarget:
-    """r + γⁿ Z(s′, a*) of the target network. With `double` the online network picks a*."""
+    """r + γⁿ Z(s′, a*) of the target network.
+
+    Attributes:
+        double: The online network picks a*.
+        optimism: Its bonus helps to pick a*, and adds nothing to the value.
+    """
 
     double: bool = False
+    optimism: DLTV | None = None
 
     def __call__(
         self,
@@ -27,16 +36,20 @@ class GreedyTarget:
         target_params: Params,
         batch: Batch,
         key: Array,
-        bonus: ArrayLike | None = None,
+        steps: ArrayLike = 0,
     ) -> Distribution:
         keys = jax.random.split(key, 4)
         raw, choices = _target_outputs(model, target_params, batch.next_observation, keys)
         if self.double:
             choices = _policy_outputs(model, params, batch.next_observation, *keys[2:])
-        best = take_action(raw, model.greedy(choices, bonus))
+        values = model.head.value(choices, model.risk)
+        if self.optimism is not None:
+            values += self.optimism.bonus(model.head.distribution(choices), steps)
+        best = take_action(raw, values.argmax(axis=-1))
         return bellman_target(batch.reward, batch.discount, model.head.distribution(best))
 
 
+@pytree("alpha", "temperature")
 @dataclass(frozen=True)
 class MunchausenTarget:
     """`munchausen_target` of the target network. Of n steps, only the first gets the bonus."""
@@ -51,7 +64,7 @@ class MunchausenTarget:
         target_params: Params,
         batch: Batch,
         key: Array,
-        bonus: ArrayLike | None = None,
+        steps: ArrayLike = 0,
     ) -> Distribution:
         keys = jax.random.split(key, 5)
         raw, choices = _target_outputs(model, target_params, batch.next_observation, keys)
@@ -72,7 +85,7 @@ def _target_outputs(
     """Outputs to bootstrap from, and outputs to choose by: IQN draws other τ for those."""
     features = model.features(params, observations)
     raw, _ = model.outputs(params, features, "target", keys[0], noise_key=keys[1])
-    if model.network.embedding is None:
+    if not model.head.draws_taus:
         return raw, raw
     return raw, model.outputs(params, features, "policy", keys[2], noise_key=keys[1])[0]
 

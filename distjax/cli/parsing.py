@@ -2,12 +2,12 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from distjax.config.errors import ConfigError
-from distjax.config.settings import LOAD_SETTINGS
-from distjax.config.values import SETTINGS, flag, flatten
+from distjax.config.values import SETTINGS, TYPES, flag, flatten
 
 
 class Parser(argparse.ArgumentParser):
@@ -15,14 +15,17 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
-        # So that a value such as -1e3 is not taken for a flag.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message} (see {self.prog} --help)")
 
     def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
-        parsed, extra = self.parse_known_args(args, namespace)
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            # argparse would take a value such as -1e3 for a flag.
+            is_value = words and re.fullmatch(r"--[^=]+", words[-1]) and re.match(r"-\.?\d", word)
+            words.append(f"{words.pop()}={word}" if is_value else word)
+        parsed, extra = self.parse_known_args(words, namespace)
         if extra:
             if extra[0].startswith("--"):
                 flatten({extra[0].partition("=")[0]: None})
@@ -34,21 +37,19 @@ def add_settings(parser: argparse.ArgumentParser, paths: Iterable[str] = SETTING
     """A flag for each setting, grouped as the settings are."""
     groups: dict[str, Any] = {}
     for path in paths:
-        field, title = SETTINGS[path], path.rpartition(".")[0] or "run"
+        kind, title = TYPES[path], path.rpartition(".")[0] or "run"
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
-        options: dict[str, Any] = {"metavar": "X"}
-        if get_origin(field.type) is Literal:
-            options = {"metavar": "|".join(get_args(field.type))}
-        elif bool in (field.type, *get_args(field.type)):
-            options = {"metavar": "true|false", "nargs": "?", "const": "true"}
-        groups[title].add_argument(
-            flag(path), dest=path, default=argparse.SUPPRESS, help=field.metadata["help"], **options
-        )
+        options: dict[str, Any] = {"dest": path, "default": argparse.SUPPRESS, "metavar": "X"}
+        if get_origin(kind) is Literal:
+            options["metavar"] = "|".join(get_args(kind))
+        elif bool in (kind, *get_args(kind)):
+            options |= {"metavar": "true|false", "nargs": "?", "const": "true"}
+        elif path == "objective.terms":
+            options["action"] = "append"  # a second flag must not drop the first term
+        groups[title].add_argument(flag(path), help=SETTINGS[path].help, **options)
         if "_" in path:
-            groups[title].add_argument(
-                f"--{path}", dest=path, default=argparse.SUPPRESS, help=argparse.SUPPRESS, **options
-            )
+            groups[title].add_argument(f"--{path}", help=argparse.SUPPRESS, **options)
 
 
 def add_starting_over(parser: argparse.ArgumentParser, restart_help: str) -> None:
@@ -71,9 +72,10 @@ def add_loading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-import", action="store_true", help="import the user's own code that RUN names"
     )
-    add_settings(parser, LOAD_SETTINGS)
+    add_settings(parser, (path for path, rules in SETTINGS.items() if rules.load))
 
 
 def given_settings(parsed: argparse.Namespace) -> dict[str, str]:
     """The settings that were typed, by path."""
-    return {path: value for path, value in vars(parsed).items() if path in SETTINGS}
+    typed = {path: value for path, value in vars(parsed).items() if path in SETTINGS}
+    return {path: " + ".join(x) if isinstance(x, list) else x for path, x in typed.items()}

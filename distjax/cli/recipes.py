@@ -4,7 +4,7 @@ import argparse
 
 from distjax.config import RECIPES, configure
 from distjax.config.build import with_head_sizes
-from distjax.config.values import SETTINGS, flag, get
+from distjax.config.values import SETTINGS, flag, shown
 
 SUMMARY = "List the recipes, or show every setting of one."
 
@@ -20,5 +20,5 @@ def run(parsed: argparse.Namespace) -> None:
             print(f"{name:26}{recipe.summary}")
         return
     config = with_head_sizes(configure(parsed.recipe, env=parsed.env))
-    for path, field in SETTINGS.items():
-        print(f"{flag(path):28}{get(config, path)!s:20} {field.metadata['help']}")
+    for path, rules in SETTINGS.items():
+        print(f"{flag(path):28}{shown(config, path):20} {rules.help}")

@@ -9,6 +9,7 @@ from typing import Any
 from distjax.cli.parsing import add_settings, add_starting_over, given_settings
 from distjax.config import configure
 from distjax.config.parts import is_own
+from distjax.config.settings import NO_ENV
 
 SUMMARY = "Train an agent, or resume its run."
 
@@ -40,6 +41,9 @@ def _conclude(runs: list[Any]) -> None:
             episodes = len(row["scores"])
             print(f"{run.path}: score {score(row['mean'])}, the mean of {episodes} episodes")
     config = runs[0].config
+    if config.env == NO_ENV:
+        print(*(f"{run.path}: trained, and not evaluated" for run in runs), sep="\n")
+        return
     # `make` runs distjax from an environment that is not on the PATH.
     program = ["distjax"] if shutil.which("distjax") else [sys.executable, "-m", "distjax"]
     own = ["--allow-import"] * any(

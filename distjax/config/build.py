@@ -5,16 +5,16 @@ from typing import Any
 
 from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError, unknown
-from distjax.config.folders import has_begun
+from distjax.config.folders import data_defaults, find_data, has_begun
 from distjax.config.games import find_game
-from distjax.config.parts import is_own
+from distjax.config.parts import HEADS, is_own
 from distjax.config.recipes import (
     EPSILON_OUTSIDE_ATARI,
     OUTSIDE_ATARI,
     RECIPES,
     SCALAR_OUTSIDE_ATARI,
 )
-from distjax.config.settings import Config
+from distjax.config.settings import NO_ENV, Config
 from distjax.config.values import SETTINGS, flatten, get, parse, replace, with_chosen
 
 
@@ -44,14 +44,18 @@ def unchecked(recipe: str, given: Mapping[str, Any]) -> Config:
     if name not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
     config = replace(Config(recipe=name), RECIPES[name].settings)
-    atari = find_game(parse("env", given.get("env", config.env))) is not None
+    from_data: dict[str, Any] = {}
+    if data := parse("data", given.get("data")):
+        given = {**given, "data": find_data(data)}
+        from_data = data_defaults(given["data"], given.get("env"))
+    atari = find_game(parse("env", {"env": config.env, **from_data, **given}["env"])) is not None
     config = replace(config, _exploration(config, replace(config, given)))
     if not atari:
         epsilon = EPSILON_OUTSIDE_ATARI if config.policy.epsilon else 0
         config = replace(config, OUTSIDE_ATARI | {"policy.epsilon": epsilon})
         if parse("head.kind", given.get("head.kind", config.head.kind)) == "scalar":
             config = replace(config, SCALAR_OUTSIDE_ATARI)
-    config = normalised(with_chosen(replace(config, given), given))
+    config = normalised(with_chosen(replace(config, {**from_data, **given}), given))
     if "environment.protocol" in given and config.environment.protocol != parse(
         "environment.protocol", given["environment.protocol"]
     ):
@@ -60,8 +64,8 @@ def unchecked(recipe: str, given: Mapping[str, Any]) -> Config:
 
 
 def _exploration(recipe: Config, asked: Config) -> dict[str, Any]:
-    """DLTV takes the place of ε-greedy, which comes back if noise or DLTV is switched off."""
-    if asked.policy.dltv:
+    """Another explorer replaces ε-greedy, which comes back if noise or DLTV is switched off."""
+    if has_explorer(asked):
         return {"policy.epsilon": 0}
     if recipe.policy.epsilon or has_noise(asked):
         return {}
@@ -69,6 +73,11 @@ def _exploration(recipe: Config, asked: Config) -> dict[str, Any]:
     fallback = replace(Config(), base.settings)
     paths = "policy.epsilon", "policy.epsilon_steps", "eval.epsilon"
     return {path: get(fallback, path) for path in paths}
+
+
+def has_explorer(config: Config) -> bool:
+    """Whether an explorer other than ε-greedy chooses the actions."""
+    return bool(config.policy.dltv) or config.policy.explorer != "epsilon-greedy"
 
 
 def has_noise(config: Config) -> bool:
@@ -84,7 +93,7 @@ def normalised(config: Config) -> Config:
         game, sticky = found
         protocol = "sticky" if sticky else config.environment.protocol
         config = replace(config, {"env": game, "environment.protocol": protocol})
-    return config
+    return replace(config, {"env": NO_ENV}) if config.env.lower() == NO_ENV else config
 
 
 def checked(config: Config) -> Config:
@@ -95,17 +104,12 @@ def checked(config: Config) -> Config:
 
 def with_head_sizes(config: Config) -> Config:
     """Fills in the sizes of a built-in head, and Atari's support, if they were left open."""
+    if is_own(config.head.kind):
+        return config
     atari = find_game(config.env) is not None
-    sizes = {}
-    if config.head.kind == "categorical":
-        sizes = {"atoms": 51}
-        if atari and config.environment.clip_rewards:
-            sizes |= {"v_min": -10, "v_max": 10}
-    elif config.head.kind == "implicit":
-        samples, policy_samples = (64, 32) if atari else (8, 16)
-        sizes = {"samples": samples, "target_samples": samples, "policy_samples": policy_samples}
-    elif config.head.kind != "scalar" and not is_own(config.head.kind):
-        sizes = {"atoms": 200 if atari else 32}
+    sizes = {name: pair[not atari] for name, pair in HEADS[config.head.kind].defaults.items()}
+    if config.head.kind == "categorical" and atari and config.environment.clip_rewards:
+        sizes |= {"v_min": -10, "v_max": 10}
     return fill_head(config, sizes)
 
 

@@ -3,66 +3,31 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from distjax.config.errors import ConfigError, UserCodeError
 from distjax.config.games import find_game
-from distjax.config.parts import BUILT_IN, is_own
+from distjax.config.parts import HEADS, base_name, is_own
 from distjax.config.risk import parse_risk
-from distjax.config.settings import MAX_COUNT, Config, HeadSettings
-from distjax.config.values import flag, get
-
-_IMPLICIT = (
-    "samples", "target_samples", "policy_samples", "embedding", "embedding_size", "activation",
-    "merge",
-)  # fmt: skip
-HEAD_SETTINGS = {
-    "scalar": ("kappa",),
-    "categorical": ("atoms", "v_min", "v_max"),
-    "quantile": ("atoms", "kappa"),
-    "non-crossing": ("atoms", "kappa"),
-    "implicit": ("kappa", *_IMPLICIT),
-}
-
-
-def head_settings(kind: Any) -> tuple[str, ...]:
-    """The settings that a head reads. The user's own reads none."""
-    return () if is_own(kind) else HEAD_SETTINGS[kind]
+from distjax.config.settings import MAX_COUNT, NO_ENV, Config, HeadSettings
+from distjax.config.values import SETTINGS, flag, own_parts
 
 
 def check_effect(config: Config, given: Iterable[str]) -> None:
     """Refuses a setting that the user gave and that this run would ignore."""
-    network, head, policy = config.network, config.head, config.policy
-    kind = "your own" if is_own(head.kind) else f"a {head.kind}"
-    read_by_head = ("kind", "loss", *head_settings(head.kind))
-    prioritised = config.replay.priority, "without --replay.priority"
-    epsilon_greedy = policy.epsilon, "while --policy.epsilon is 0"
-    snapshots = config.checkpoint.snapshots
-    needs: dict[str, tuple[Any, str]] = {
-        "network.sigma": (network.noise == "factorised", "without --network.noise factorised"),
-        "head.kappa": (head.loss is None, "on your own --head.loss"),
-        "head.embedding_size": (head.embedding != "linear", "on --head.embedding linear"),
-        "target.temperature": (config.target.munchausen, "without --target.munchausen"),
-        "replay.beta": prioritised,
-        "replay.beta_final": prioritised,
-        "policy.epsilon_steps": epsilon_greedy,
-        "policy.hold": epsilon_greedy if policy.hold > 1 else (True, ""),
-        "checkpoint.probes": (snapshots, "without --checkpoint.snapshots"),
-        "checkpoint.snapshots": (
-            max(snapshots, default=0) <= config.frames,
-            f"past --frames ({config.frames:,})",
-        ),
-    }
+    kind, read_by_head = "your own", ["kind", "loss"]
+    if not is_own(config.head.kind):
+        schema = HEADS[config.head.kind]
+        kind, read_by_head = (
+            f"a {config.head.kind}",
+            [*read_by_head, *schema.reads, *schema.defaults],
+        )
     refusals = []
     for path in sorted(given):
         group, _, name = path.rpartition(".")
-        is_met, condition = needs.get(path, (True, ""))
         if group == "head" and name not in read_by_head:
             refusals.append(f"{flag(path)} has no meaning for {kind} head")
-        elif group == "optimizer" and name != "kind" and is_own(config.optimizer.kind):
-            refusals.append(f"{flag(path)} has no effect: your own optimiser is used as it is")
-        elif not is_met:
-            refusals.append(f"{flag(path)} has no effect {condition}")
+        elif unmet := [need for need in SETTINGS[path].needs if not need.is_met(config)]:
+            refusals.append(f"{flag(path)} has no effect {unmet[0].otherwise}")
     if refusals:
         raise ConfigError("; ".join(refusals))
 
@@ -70,13 +35,13 @@ def check_effect(config: Config, given: Iterable[str]) -> None:
 @contextlib.contextmanager
 def blame_own_parts(config: Config) -> Iterator[None]:
     """Names the user's parts in an error that comes from tracing an agent that has some."""
-    own = [flag(path) for path in BUILT_IN if is_own(get(config, path))]
     try:
         yield
     except Exception as error:
+        own = " and ".join(map(flag, own_parts(config)))
         if not own or isinstance(error, ConfigError):
             raise
-        raise UserCodeError(f"the agent fails with your {' and '.join(own)}", error) from error
+        raise UserCodeError(f"the agent fails with your {own}", error) from error
 
 
 def check_mix(config: Config) -> None:
@@ -84,23 +49,38 @@ def check_mix(config: Config) -> None:
     network, head, policy, devices = config.network, config.head, config.policy, config.devices
     risky = parse_risk(policy.risk)[0] != "neutral"
     one_atom = head.kind == "scalar" or head.atoms == 1
+    explorer = base_name(policy.explorer)
+    dltv = policy.dltv or explorer == "dltv"
     refusals = {
         "--policy.risk needs a distribution, and a scalar head has none": risky and one_atom,
-        "--policy.dltv needs a distribution, and a scalar head has none": policy.dltv and one_atom,
-        "--policy.dltv needs 3 quantiles or more, or its bonus is always 0": policy.dltv
+        "--policy.dltv needs a distribution, and a scalar head has none": dltv and one_atom,
+        "--policy.explorer thompson needs a distribution, and a scalar head has none": (
+            explorer == "thompson" and one_atom
+        ),
+        "--policy.dltv chooses an explorer, and so does --policy.explorer: set --policy.dltv 0": (
+            policy.dltv and explorer != "epsilon-greedy"
+        ),
+        "--policy.dltv needs 3 quantiles or more, or its bonus is always 0": dltv
         and head.kind != "categorical"
         and (head.policy_samples if head.kind == "implicit" else head.atoms) in (1, 2),
         "--policy.dltv cannot go with --policy.risk on an implicit head, whose distorted τ "
-        "would change the variance": policy.dltv and risky and head.kind == "implicit",
-        "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not policy.dltv,
+        "would change the variance": dltv and risky and head.kind == "implicit",
+        "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not dltv,
         "--target.munchausen averages over the next actions, so none is left to pick: set "
         "--target.double and --policy.dltv-in-target to false": (
             config.target.munchausen and (config.target.double or policy.dltv_in_target)
         ),
         "--network.shared-bias has no meaning with --network.dueling, which subtracts it; "
         "set one to false": network.shared_bias and network.dueling,
-        "a categorical head needs --head.atoms of 2 or more": (
-            head.kind == "categorical" and head.atoms == 1
+        f"a {head.kind} head needs --head.atoms of 2 or more": (
+            head.kind in ("categorical", "fqf") and head.atoms == 1
+        ),
+        "--objective.td-weight 0 leaves nothing to learn from without --objective.terms": not (
+            config.objective.td_weight or config.objective.terms
+        ),
+        "--env none needs --data to learn from": config.env == NO_ENV and config.data is None,
+        "--data is held on one device, so it cannot go with --devices.count": (
+            config.data is not None and devices.count > 1
         ),
         "--head.v-min must be below --head.v-max": (
             head.v_min is not None and head.v_max is not None and head.v_min >= head.v_max

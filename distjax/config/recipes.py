@@ -30,6 +30,7 @@ _PRIORITIES: Settings = {
     "optimizer.learning_rate": 2.5e-4 / 4,
     "optimizer.eps": 0.01 / 32**2 / 16,
 }
+_RANKS: Settings = {"replay.by_rank": True, "replay.priority": 0.7, "replay.beta": 0.5}
 _DUELING = _DOUBLE | {
     "network.dueling": True,
     "network.shared_bias": False,
@@ -56,6 +57,7 @@ _NO_NOISE: Settings = {
     "eval.epsilon": 0.001,
 }
 _QR: Settings = {"head.kind": "quantile", "optimizer.learning_rate": 5e-5, "optimizer.max_norm": 10}
+_IQN = _QR | {"head.kind": "implicit", "optimizer.max_norm": None}
 _NC_QR = _QR | {"head.kind": "non-crossing"}
 _DLTV: Settings = {"policy.dltv": 50, "policy.epsilon": 0}
 _DER = _RAINBOW | {
@@ -141,7 +143,9 @@ RECIPES = {
         "Double DQN with proportional priorities", _DOUBLE | _PRIORITIES | {"eval.epsilon": 0.01}
     ),
     "dueling-dqn": Recipe("Double DQN with value and advantage streams", _DUELING),
-    "prioritized-dueling-dqn": Recipe("Dueling DQN with priorities", _DUELING | _PRIORITIES),
+    "prioritized-dueling-dqn": Recipe(
+        "Dueling DQN with priorities by rank", _DUELING | _PRIORITIES | _RANKS
+    ),
     "noisy-dqn": Recipe("DQN that explores with noisy layers", _DQN | _NOISY),
     "noisy-dueling-dqn": Recipe("Dueling DQN that explores with noisy layers", _DUELING | _NOISY),
     "c51": Recipe("A categorical distribution on 51 fixed atoms", _C51),
@@ -154,9 +158,9 @@ RECIPES = {
     "rainbow-no-noisy": Recipe("Rainbow with ε-greedy exploration", _RAINBOW | _NO_NOISE),
     "qr-dqn": Recipe("Quantile regression on 200 quantiles, κ = 1", _QR),
     "qr-dqn-0": Recipe("QR-DQN with the plain quantile loss, κ = 0", _QR | {"head.kappa": 0}),
-    "iqn": Recipe(
-        "Implicit quantile network", _QR | {"head.kind": "implicit", "optimizer.max_norm": None}
-    ),
+    "iqn": Recipe("Implicit quantile network", _IQN),
+    "fqf": Recipe("IQN that learns at which 32 levels to look", _IQN | {"head.kind": "fqf"}),
+    "cql": Recipe("Conservative QR-DQN, for --data", _QR | {"objective.terms": "cql"}),
     "nc-qr-dqn": Recipe("QR-DQN whose quantiles cannot cross", _NC_QR),
     "qr-dqn-dltv": Recipe("QR-DQN that explores by its upper variance", _QR | _DLTV),
     "nc-qr-dqn-dltv": Recipe("NC-QR-DQN that explores by its upper variance", _NC_QR | _DLTV),

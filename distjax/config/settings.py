@@ -1,38 +1,77 @@
-"""Every setting, with its meaning and its range. The defaults are those of Atari's DQN."""
+"""Every setting, with its meaning, its range and its rules. The defaults are Atari's DQN."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from distjax.config.games import find_game
+from distjax.config.parts import is_own
 
 Part = Annotated[Any, "a built-in name, module:object, or the object itself"]
 
 MAX_COUNT = 2**31 - 1
-# What may change on loading: how the weights act, where, and the code of the user's own parts.
-LOAD_SETTINGS = (
-    "policy.risk", "eval.epsilon", "eval.noise", "network.precision", "environment.backend",
-    "environment.protocol", "environment.max_steps", "env", "network.torso", "head.kind",
-)  # fmt: skip
+# The environment of a run that learns from data and is never evaluated.
+NO_ENV = "none"
 
 
-def setting(default: Any, meaning: str, low: float | None = None, high: float | None = None) -> Any:
-    """A field with its help text and its inclusive range."""
-    return field(default=default, metadata={"help": meaning, "low": low, "high": high})
+class Need(NamedTuple):
+    """What a setting needs in order to have an effect, and the words for when that is lacking."""
+
+    is_met: Callable[["Config"], Any]
+    otherwise: str
+
+
+class Rules(NamedTuple):
+    """What holds for one setting.
+
+    Attributes:
+        low: The least value, for a number; `high` is the greatest.
+        needs: A user who gives the setting without these is refused.
+        resume: It may change when a run resumes, since learning does not depend on it.
+        load: It may change when a run's weights are loaded.
+        incidental: It says which run this is or how it is kept, so reports do not compare it.
+        per_launch: It belongs to one launch, and is never taken from a run folder.
+    """
+
+    help: str
+    low: float | None = None
+    high: float | None = None
+    needs: tuple[Need, ...] = ()
+    resume: bool = False
+    load: bool = False
+    incidental: bool = False
+    per_launch: bool = False
+
+
+def setting(default: Any, *rules: Any, **more_rules: Any) -> Any:
+    """A field with its `Rules`."""
+    return field(default=default, metadata={"rules": Rules(*rules, **more_rules)})
+
+
+BOOKKEEPING: dict[str, Any] = {"resume": True, "incidental": True}
+PER_LAUNCH = BOOKKEEPING | {"per_launch": True}
+ONLINE = Need(lambda c: c.data is None, "with --data, where nothing is played into the replay")
+EVALUATED = Need(lambda c: c.env != NO_ENV, "without an --env to evaluate in")
 
 
 @dataclass(frozen=True)
 class EnvironmentSettings:
-    """The emulators."""
+    """The environments."""
 
     count: int = setting(16, "environments that step together", 1, 4096)
-    protocol: Literal["classic", "sticky"] = setting("classic", "Atari's rules of play")
+    protocol: Literal["classic", "sticky"] = setting(
+        "classic", "Atari's rules of play", load=True, incidental=True
+    )
     backend: Literal["auto", "envpool", "ale", "gymnasium"] = setting(
-        "auto", "for Atari, auto is envpool where it loads and otherwise ale"
+        "auto", "for Atari, auto is envpool if it loads, else ale", load=True, incidental=True
     )
     clip_rewards: bool = setting(True, "learn from rewards clipped to ±1")
     max_steps: int | None = setting(
-        None, "steps at which an episode is cut; default: its own limit, or 27k", 1, MAX_COUNT
+        None, "steps at which to cut an episode; default: its own, or 27k", 1, MAX_COUNT, load=True
     )
+
+
+FACTORISED = Need(lambda c: c.network.noise == "factorised", "without --network.noise factorised")
 
 
 @dataclass(frozen=True)
@@ -40,43 +79,59 @@ class NetworkSettings:
     """The layers between an observation and the head."""
 
     torso: Part = setting(
-        "auto", "auto, nature, small-conv, patches, impala, impala-btr, mlp, or your own"
+        "auto", "auto, nature, small-conv, patches, impala, impala-btr, mlp, or your own", load=True
     )
     hidden: int = setting(512, "width of the hidden layer of each stream", 1, 65_536)
     layer_norm: bool = setting(False, "normalise that layer before its ReLU")
     dueling: bool = setting(False, "separate value and advantage streams")
     noise: Literal["none", "factorised", "independent"] = setting("none", "noisy dense layers")
-    sigma: float = setting(0.5, "σ₀ of factorised noise", 0, 100)
+    sigma: float = setting(0.5, "σ₀ of factorised noise", 0, 100, (FACTORISED,))
     shared_bias: bool = setting(False, "one output bias for all actions")
     torso_gradient: float = setting(1.0, "multiplies the gradient into the torso", 0, 100)
     precision: Literal["float32", "bfloat16"] = setting(
-        "float32", "of the layers' arithmetic; weights, losses and optimiser stay float32"
+        "float32", "of the layers; weights, losses and optimiser stay float32", load=True
     )
+
+
+HEADS_OWN_LOSS = Need(lambda c: c.head.loss is None, "on your own --head.loss")
+WIDE_EMBEDDING = Need(lambda c: c.head.embedding != "linear", "on --head.embedding linear")
 
 
 @dataclass(frozen=True)
 class HeadSettings:
-    """What the network predicts, and the loss on it."""
+    """What the network predicts, and the loss on it. `parts.HEADS` says which head reads what."""
 
     kind: Part = setting(
-        "scalar", "scalar, categorical, quantile, non-crossing, implicit, or your own"
+        "scalar", "scalar, categorical, quantile, non-crossing, implicit, fqf, or yours", load=True
     )
     loss: Part = setting(None, "your own loss, in place of the head's")
-    atoms: int | None = setting(
-        None, "atoms or quantiles; default: 51 if categorical, else 200 (32 off Atari)", 1, 10_000
-    )
+    atoms: int | None = setting(None, "atoms or quantiles; the default is the head's", 1, 10_000)
     v_min: float | None = setting(None, "lowest atom of a categorical support", -1e30, 1e30)
     v_max: float | None = setting(None, "highest atom of a categorical support", -1e30, 1e30)
-    kappa: float = setting(1.0, "Huber threshold κ; 0 gives the absolute error", 0, 1e30)
+    kappa: float = setting(1.0, "Huber's κ; 0 gives the absolute error", 0, 1e30, (HEADS_OWN_LOSS,))
     samples: int | None = setting(None, "IQN's N; default: 64 (8 off Atari)", 1, 10_000)
     target_samples: int | None = setting(None, "IQN's N′; default: 64 (8 off Atari)", 1, 10_000)
     policy_samples: int | None = setting(None, "IQN's K; default: 32 (16 off Atari)", 1, 10_000)
     embedding: Literal["cosine", "linear", "mlp"] = setting("cosine", "IQN's embedding of τ")
-    embedding_size: int = setting(64, "its cosines, or its hidden units", 1, 10_000)
+    embedding_size: int = setting(64, "its cosines, or hidden units", 1, 10_000, (WIDE_EMBEDDING,))
     activation: Literal["relu", "sigmoid"] = setting("relu", "applied to IQN's embedding")
     merge: Literal["product", "residual", "concatenate"] = setting(
         "product", "how IQN joins features and embedding"
     )
+    fraction_rate: float | None = setting(
+        None, "step size of FQF's fractions; default: 2.5e-9 (1e-5 off Atari)", 0, 1000
+    )
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings:
+    """The sum that an update descends."""
+
+    td_weight: float = setting(1.0, "weight of the head's loss on the Bellman target", 0, 1e6)
+    terms: tuple[Part, ...] = setting((), "further terms, as in 'cql(weight=4) + mine:Spread'")
+
+
+MUNCHAUSEN = Need(lambda c: c.target.munchausen, "without --target.munchausen")
 
 
 @dataclass(frozen=True)
@@ -87,8 +142,13 @@ class TargetSettings:
     n: int = setting(1, "steps of reward before the bootstrap", 1, 1000)
     double: bool = setting(False, "the online network picks the target's action")
     munchausen: float = setting(0.0, "Munchausen's α, usually 0.9; 0 is the greedy target", 0, 1)
-    temperature: float = setting(0.03, "τ of Munchausen's policy", 1e-6, 1e6)
+    temperature: float = setting(0.03, "τ of Munchausen's policy", 1e-6, 1e6, (MUNCHAUSEN,))
     period: int = setting(10_000, "steps between copies to the target network", 1, MAX_COUNT)
+
+
+BUILT_IN_RULE = (
+    Need(lambda c: not is_own(c.optimizer.kind), "on your own optimiser, which is used as it is"),
+)
 
 
 @dataclass(frozen=True)
@@ -96,52 +156,76 @@ class OptimizerSettings:
     """The gradient step."""
 
     kind: Part = setting("adam", "adam, rmsprop, or your own Optax optimiser")
-    learning_rate: float = setting(2.5e-4, "step size", 0, 1000)
-    eps: float = setting(0.01 / 32, "added to the denominator", 1e-30, 1000)
-    max_norm: float | None = setting(None, "clip the gradient to this global norm", 1e-30, 1e30)
-    decay: float = setting(1.0, "the step size falls linearly to this share at the horizon", 0, 1)
+    learning_rate: float = setting(2.5e-4, "step size", 0, 1000, BUILT_IN_RULE)
+    eps: float = setting(0.01 / 32, "added to the denominator", 1e-30, 1000, BUILT_IN_RULE)
+    max_norm: float | None = setting(
+        None, "clip the gradient to this global norm", 1e-30, 1e30, BUILT_IN_RULE
+    )
+    decay: float = setting(
+        1.0, "the step size falls linearly to this share at the horizon", 0, 1, BUILT_IN_RULE
+    )
+
+
+PRIORITISED = (Need(lambda c: c.replay.priority, "without --replay.priority"),)
 
 
 @dataclass(frozen=True)
 class ReplaySettings:
     """The replay. Sizes count transitions."""
 
-    capacity: int = setting(1_000_000, "transitions kept", 1, 10**9)
-    warmup: int = setting(50_000, "steps before the first update", 0, MAX_COUNT)
+    capacity: int = setting(1_000_000, "transitions kept", 1, 10**9, (ONLINE,))
+    warmup: int = setting(50_000, "steps before the first update", 0, MAX_COUNT, (ONLINE,))
     batch: int = setting(32, "transitions in an update, over all devices", 1, 65_536)
     steps_per_update: float = setting(4.0, "steps for each update; may be under 1", 0.001, 1e6)
     shift: int = setting(0, "most pixels by which an update moves the images it learns on", 0, 64)
     priority: float = setting(0.0, "priority exponent; 0 is uniform", 0, 2)
-    beta: float = setting(0.4, "importance exponent at the start", 0, 1)
-    beta_final: float = setting(1.0, "importance exponent at the horizon", 0, 1)
+    by_rank: bool = setting(False, "a priority is 1 / the rank of the loss", needs=PRIORITISED)
+    beta: float = setting(0.4, "importance exponent at the start", 0, 1, PRIORITISED)
+    beta_final: float = setting(1.0, "importance exponent at the horizon", 0, 1, PRIORITISED)
+
+
+RANDOM_ACTIONS = Need(lambda c: c.policy.epsilon, "while --policy.epsilon is 0")
+HELD_ACTIONS = RANDOM_ACTIONS._replace(is_met=lambda c: c.policy.epsilon or c.policy.hold == 1)
 
 
 @dataclass(frozen=True)
 class PolicySettings:
     """How actions are chosen."""
 
-    epsilon: float = setting(0.01, "final ε; 0 is 0 from the start", 0, 1)
+    explorer: Part = setting(
+        "epsilon-greedy", "epsilon-greedy, dltv, boltzmann, thompson, or your own", needs=(ONLINE,)
+    )
+    epsilon: float = setting(0.01, "final ε; 0 is 0 from the start", 0, 1, (ONLINE,))
     epsilon_steps: int | None = setting(
         1_000_000,
         "steps after the warm-up in which ε falls; none: a twentieth of the run",
         1,
         10**12,
+        (ONLINE, RANDOM_ACTIONS),
     )
-    hold: int = setting(1, "most steps for which a random action is held", 1, 1_000_000)
+    hold: int = setting(
+        1, "most steps for which a random action is held", 1, 1_000_000, (ONLINE, HELD_ACTIONS)
+    )
     dltv: float = setting(0.0, "DLTV's c; 0 is no bonus", 0, 1e6)
     dltv_in_target: bool = setting(False, "the bonus also picks the target's action")
-    risk: str = setting("neutral", "neutral, cvar:η, wang:η, cpw:η, pow:η or norm:η")
+    risk: str = setting("neutral", "neutral, cvar:η, wang:η, cpw:η, pow:η or norm:η", load=True)
 
 
 @dataclass(frozen=True)
 class EvalSettings:
     """Evaluation."""
 
-    period: int = setting(1_000_000, "frames between evaluations; 0 is none", 0, 10**15)
-    episodes: int = setting(10, "episodes in each", 1, 1_000_000)
-    final_episodes: int = setting(30, "episodes at the end", 1, 1_000_000)
-    epsilon: float = setting(0.001, "ε while evaluating", 0, 1)
-    noise: bool = setting(True, "leave noisy layers on while evaluating")
+    period: int = setting(
+        1_000_000, "frames between evaluations; 0 is none", 0, 10**15, (EVALUATED,), **BOOKKEEPING
+    )
+    episodes: int = setting(10, "episodes in each", 1, 10**6, (EVALUATED,), **BOOKKEEPING)
+    final_episodes: int = setting(30, "episodes at the end", 1, 10**6, (EVALUATED,), **BOOKKEEPING)
+    epsilon: float = setting(0.001, "ε while evaluating", 0, 1, resume=True, load=True)
+    noise: bool = setting(True, "leave noisy layers on while evaluating", resume=True, load=True)
+
+
+SNAPSHOTS = Need(lambda c: c.checkpoint.snapshots, "without --checkpoint.snapshots")
+IN_THE_RUN = Need(lambda c: max(c.checkpoint.snapshots, default=0) <= c.frames, "past --frames")
 
 
 @dataclass(frozen=True)
@@ -149,12 +233,16 @@ class CheckpointSettings:
     """What is saved, and when."""
 
     seconds: float | None = setting(
-        None, "between checkpoints; default: 100 times what one takes, and at least 30", 0.01, 1e9
+        None, "between checkpoints; default: 100 × what one takes, or 30", 0.01, 1e9, **BOOKKEEPING
     )
-    snapshots: tuple[int, ...] = setting((), "frames at which to keep the weights", 0, 10**15)
-    probes: int = setting(64, "states drawn from the replay for each snapshot", 1, 100_000)
+    snapshots: tuple[int, ...] = setting(
+        (), "frames at which to keep the weights", 0, 10**15, (IN_THE_RUN,), **BOOKKEEPING
+    )
+    probes: int = setting(
+        64, "states from the replay to keep with a snapshot", 1, 10**5, (SNAPSHOTS,), **BOOKKEEPING
+    )
     stall_seconds: float | None = setting(
-        None, "exit after this long without progress; default: never, but 1800 in a sweep", 1, 1e9
+        None, "exit after this long without progress; 1800 in a sweep", 1, 1e9, **PER_LAUNCH
     )
 
 
@@ -163,10 +251,12 @@ class DevicesSettings:
     """Where a run is computed."""
 
     count: int = setting(1, "devices that share one run, over all hosts", 1, 65_536)
-    vmap: bool | None = setting(None, "step several seeds as one; default: on accelerators")
-    hosts: int = setting(1, "processes that share one run", 1, 65_536)
-    rank: int = setting(0, "this process's place among them", 0, 65_535)
-    coordinator: str | None = setting(None, "host:port of rank 0, or auto to ask the cluster")
+    vmap: bool | None = setting(None, "step seeds as one; default: on accelerators", **PER_LAUNCH)
+    hosts: int = setting(1, "processes that share one run", 1, 65_536, **PER_LAUNCH)
+    rank: int = setting(0, "this process's place among them", 0, 65_535, **PER_LAUNCH)
+    coordinator: str | None = setting(
+        None, "host:port of rank 0, or auto to ask the cluster", **PER_LAUNCH
+    )
 
 
 @dataclass(frozen=True)
@@ -179,18 +269,26 @@ class Config:
     """
 
     recipe: str = "dqn"
-    env: str = setting("Pong", "an Atari game, a Gymnasium id, or module:Name-v0")
-    frames: int = setting(200_000_000, "length of the run; outside Atari, steps", 1, 10**15)
+    env: str = setting(
+        "Pong", "an Atari game, a Gymnasium id, or module:Name-v0", load=True, incidental=True
+    )
+    frames: int = setting(
+        200_000_000, "length of the run; outside Atari, steps", 1, 10**15, **BOOKKEEPING
+    )
     horizon: int | None = setting(
         None, "frames at which schedules end; default: the end of the run", 1, 10**15
     )
-    seed: int = setting(0, "seed of the run, or of the first of several", 0, MAX_COUNT)
-    seeds: int = setting(1, "independent runs, in OUT/seed-N if more than one", 1, 4096)
-    out: str | None = setting(None, "run folder; default: runs/NAME-ENV-seedN")
-    name: str | None = setting(None, "label of this variant; default: the recipe")
+    seed: int = setting(
+        0, "seed of the run, or the first of several", 0, MAX_COUNT, incidental=True
+    )
+    seeds: int = setting(1, "independent runs, in OUT/seed-N if several", 1, 4096, **PER_LAUNCH)
+    out: str | None = setting(None, "run folder; default: runs/NAME-ENV-seedN", **PER_LAUNCH)
+    name: str | None = setting(None, "label of this variant; default: the recipe", **BOOKKEEPING)
+    data: str | None = setting(None, "learn offline, from a run's replay or a Minari data set")
     environment: EnvironmentSettings = EnvironmentSettings()
     network: NetworkSettings = NetworkSettings()
     head: HeadSettings = HeadSettings()
+    objective: ObjectiveSettings = ObjectiveSettings()
     target: TargetSettings = TargetSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     replay: ReplaySettings = ReplaySettings()

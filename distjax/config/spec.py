@@ -1,6 +1,6 @@
 """What an agent needs to know of an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 
@@ -48,6 +48,10 @@ class Spec:
     def image_size(self) -> tuple[int, ...]:
         """An image's height and width."""
         return self.shape[:2] if self.channels_last else self.shape[-2:]
+
+    def fits(self, other: "Spec") -> bool:
+        """Whether both have the same observations and actions."""
+        return replace(self, reward_range=None) == replace(other, reward_range=None)
 
     def planes(self, images: Any) -> Any:
         """A batch of observations that are images, as `[batch, channels, height, width]`."""

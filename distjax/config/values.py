@@ -1,17 +1,18 @@
 """Settings by dotted path: reading them from text, checking their range, and replacing them."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from functools import reduce
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
 
 from distjax.config.errors import ConfigError, unknown
-from distjax.config.parts import BUILT_IN, is_own, part_name
-from distjax.config.settings import Config
+from distjax.config.parts import BUILT_IN, Call, is_own, part_name, split_terms, takes_arguments
+from distjax.config.settings import Config, Rules
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) ?([kmbg]?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
@@ -19,15 +20,16 @@ SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
+def _fields(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
     for field in dataclasses.fields(group):
         if dataclasses.is_dataclass(field.type):
-            yield from _leaves(field.type, f"{field.name}.")
+            yield from _fields(field.type, f"{field.name}.")
         elif field.metadata:
             yield prefix + field.name, field
 
 
-SETTINGS = dict(_leaves(Config))
+SETTINGS: dict[str, Rules] = {path: field.metadata["rules"] for path, field in _fields(Config)}
+TYPES: dict[str, Any] = {path: field.type for path, field in _fields(Config)}
 
 
 def flag(path: str) -> str:
@@ -38,6 +40,18 @@ def flag(path: str) -> str:
 def get(config: Config, path: str) -> Any:
     """The setting at a dotted path."""
     return reduce(getattr, path.split("."), config)
+
+
+def shown(config: Config, path: str) -> str:
+    """The setting at a dotted path, as it would be typed."""
+    value = part_name(get(config, path)) if path in BUILT_IN else get(config, path)
+    separator = " + " if path in BUILT_IN else " "
+    return (separator.join(map(str, value)) or "none") if type(value) is tuple else str(value)
+
+
+def own_parts(config: Config) -> list[str]:
+    """The settings that hold a part of the user's own."""
+    return [path for path in BUILT_IN if is_own(get(config, path))]
 
 
 def chosen(config: Config) -> set[str]:
@@ -100,17 +114,18 @@ def from_json(nested: Mapping[str, Any]) -> Config:
 
 def parse(path: str, given: Any) -> Any:
     """The value of the setting at `path`, of the right type and within its range."""
-    kind = SETTINGS[path].type
+    kind = TYPES[path]
+    if get_origin(kind) is tuple:
+        items = _items(path, given)
+        if path in BUILT_IN:
+            return tuple(_part(path, item) for item in items)
+        return tuple(sorted({_number(path, item, int) for item in items}))
     if path in BUILT_IN:
         return _part(path, given)
     if get_origin(kind) is Literal:
         return _choice(path, given, get_args(kind))
-    if get_origin(kind) is tuple:
-        items = _split_counts(path, given) if isinstance(given, str) else given
-        items = items if hasattr(items, "__iter__") else [items]
-        return tuple(sorted({_number(path, item, int) for item in items}))
     if NoneType in get_args(kind):
-        if given is None or str(given).lower() == "none":
+        if str(given).lower() == "none":
             return None
         kind = get_args(kind)[0]
     if kind is bool:
@@ -127,6 +142,18 @@ def truth(name: str, given: Any) -> bool:
     if str(given).lower() not in _TRUTHS:
         raise ConfigError(f"{name} takes true or false, not {given!r}")
     return _TRUTHS[str(given).lower()]
+
+
+def _items(path: str, given: Any) -> list[Any]:
+    """Those of a setting that takes several values, as a text, a collection or just one."""
+    if path not in BUILT_IN:
+        items = _split_counts(path, given) if isinstance(given, str) else given
+        return list(items) if hasattr(items, "__iter__") else [items]
+    if type(given) in (list, tuple):
+        return [item for one in given for item in _items(path, one)]
+    if str(given).strip().lower() == "none":
+        return []
+    return split_terms(given) if isinstance(given, str) and given[:1] != "<" else [given]
 
 
 def _split_counts(path: str, text: str) -> Iterator[str]:
@@ -150,24 +177,31 @@ def _choice(path: str, given: Any, choices: tuple[str, ...]) -> str:
 
 
 def _part(path: str, given: Any) -> Any:
-    if is_own(given):
-        return given
     if not BUILT_IN[path] and str(given).lower() == "none":
         return None
-    return _choice(path, given, (*BUILT_IN[path], "module:object"))
+    if is_own(given) and (not isinstance(given, str) or given.startswith("<")):
+        return given
+    call = Call.parse(str(given))
+    if is_own(call.name):
+        return str(call)
+    name = _choice(path, call.name, (*BUILT_IN[path], "module:object"))
+    if not (call.args or call.kwargs):
+        return name
+    if not takes_arguments(name):
+        raise ConfigError(f"{flag(path)} {name} takes no arguments: it is set up by flags")
+    return str(call._replace(name=name))
 
 
 def _number(path: str, given: Any, kind: Any) -> int | float:
     text = str(given).strip().lower().replace("_", "")
     match = _NUMBER.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
-    number = None
-    if match:
-        with contextlib.suppress(ArithmeticError):
-            number = Decimal(match[1]) * SUFFIXES[match[2]]
-    if number is None or (kind is int and number != number.to_integral_value()):
-        wanted = "a whole number, such as 500, 50k or 2M" if kind is int else "a number"
-        raise ConfigError(f"{flag(path)} takes {wanted}, not {given!r}")
-    low, high = SETTINGS[path].metadata["low"], SETTINGS[path].metadata["high"]
-    if not low <= float(number) <= high:
-        raise ConfigError(f"{flag(path)} must be from {low:,} to {high:,}, not {given}")
-    return kind(number)
+    number = Decimal(match[1]) * SUFFIXES[match[2]] if match else Decimal("nan")
+    low, high = SETTINGS[path].low, SETTINGS[path].high
+    try:
+        in_range = Annotated[kind, msgspec.Meta(ge=low, le=high)]
+        return msgspec.convert(float(number), in_range, strict=False)
+    except msgspec.ValidationError:
+        wanted = "a whole number (such as 500, 50k or 2M)" if kind is int else "a number"
+        raise ConfigError(
+            f"{flag(path)} takes {wanted} from {low:,} to {high:,}, not {given!r}"
+        ) from None

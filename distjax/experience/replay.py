@@ -1,8 +1,8 @@
-"""Uniform and prioritised replay (Schaul et al. 2016) of n-step transitions."""
+"""A store of steps, from which n-step transitions are drawn."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from distjax.agents.batch import Batch
+from distjax.agents.numbers import pytree
 from distjax.config.errors import ConfigError
 from distjax.config.spec import Spec
 from distjax.experience import frames, sum_tree
+from distjax.experience.priorities import ByRank, Priorities, Proportional, importance_weights
 from distjax.ops.returns import n_step_return
-
-# A transition whose loss is exactly 0 must still be drawn some day.
-SMALLEST_PRIORITY = 1e-8
 
 
 class Arrival(NamedTuple):
@@ -35,13 +34,6 @@ class Arrival(NamedTuple):
     terminal: Bool[ArrayLike, " envs"]
 
 
-class Priorities(NamedTuple):
-    """The mass of each slot, 0 where no whole transition starts, and the largest ever given."""
-
-    tree: sum_tree.SumTree
-    largest: Float[Array, ""]
-
-
 class ReplayState(NamedTuple):
     """The arrivals, by row and environment. Slot `row * envs + env` starts at that frame."""
 
@@ -49,7 +41,7 @@ class ReplayState(NamedTuple):
     actions: Int[Array, "rows envs"]
     rewards: Float[Array, "rows envs"]
     terminals: Bool[Array, "rows envs"]
-    priorities: Priorities
+    priorities: Any
 
 
 class Sample(NamedTuple):
@@ -60,6 +52,7 @@ class Sample(NamedTuple):
     probabilities: Float[Array, " batch"]
 
 
+@pytree("gamma")
 @dataclass(frozen=True)
 class Replay:
     """Pure functions over a `ReplayState`. Jit them with the state donated, and write first.
@@ -67,6 +60,7 @@ class Replay:
     Attributes:
         capacity: Frames kept, over all environments.
         priority: The exponent ω of p ∝ priority^ω; 0 is uniform.
+        by_rank: A priority is 1 / the rank of a loss, not the loss. Call `rerank` now and then.
     """
 
     spec: Spec
@@ -75,6 +69,7 @@ class Replay:
     n: int = 1
     gamma: float = 0.99
     priority: float = 0.0
+    by_rank: bool = False
 
     def __post_init__(self) -> None:
         least = (self.spec.stack + self.n + 1) * self.envs
@@ -88,6 +83,10 @@ class Replay:
     def rows(self) -> int:
         return -(-self.capacity // self.envs)
 
+    @property
+    def sampler(self) -> Proportional:
+        return ByRank(self.priority) if self.by_rank else Proportional(self.priority)
+
     def init(self) -> ReplayState:
         """An empty replay."""
         shape = (self.rows, self.envs)
@@ -96,7 +95,7 @@ class Replay:
             jnp.zeros(shape, jnp.int32),
             jnp.zeros(shape, jnp.float32),
             jnp.zeros(shape, bool),
-            Priorities(sum_tree.empty_tree(self.rows * self.envs), jnp.float32(1)),
+            self.sampler.init(jnp.zeros(self.rows * self.envs, bool)),
         )
 
     def add(self, state: ReplayState, arrival: Arrival) -> ReplayState:
@@ -106,17 +105,25 @@ class Replay:
         self._check_frames(frame)
         ring = frames.push(state.ring, frame, jnp.asarray(arrival.first))
         completed = (clock >= self.n) & (ring.ages[(row - self.n + 1) % self.rows] > 0)
-        masses = jnp.where(completed, state.priorities.largest, 0)
         changed = (row + jnp.array([-self.n, self.spec.stack - 1])) % self.rows
         slots = (changed[:, None] * self.envs + jnp.arange(self.envs)[None]).reshape(-1)
-        tree = sum_tree.assign(state.priorities.tree, slots, jnp.pad(masses, (0, self.envs)))
         return ReplayState(
             ring,
             state.actions.at[row].set(arrival.action),
             state.rewards.at[row].set(arrival.reward),
             state.terminals.at[row].set(arrival.terminal),
-            state.priorities._replace(tree=tree),
+            self.sampler.add(state.priorities, slots, jnp.pad(completed, (0, self.envs))),
         )
+
+    def filled(self, state: ReplayState, ages: Array, *steps: Array) -> ReplayState:
+        """Takes the ages, actions, rewards and terminals of all rows at once, oldest first.
+
+        The last n + 1 rows must be empty. The frames are left to the caller.
+        """
+        has_its_stack = jnp.arange(self.rows)[:, None] >= jnp.minimum(ages, self.spec.stack - 1)
+        complete = has_its_stack & jnp.pad(ages[1:] > 0, ((0, 1), (0, 0)))
+        ring = state.ring._replace(ages=ages, clock=jnp.int32(self.rows))
+        return ReplayState._make([ring, *steps, self.sampler.init(complete.reshape(-1))])
 
     def _check_frames(self, frame: Array) -> None:
         spec = self.spec
@@ -166,19 +173,8 @@ class Replay:
         self, priorities: Priorities, slots: Int[Array, " batch"], values: Float[Array, " batch"]
     ) -> Priorities:
         """Gives drawn slots new priorities. One that is not finite keeps its old mass."""
-        if not self.priority:
-            return priorities
-        old = priorities.tree[0].reshape(-1)[slots]
-        masses = jnp.maximum(values, SMALLEST_PRIORITY) ** self.priority
-        masses = jnp.where((old > 0) & jnp.isfinite(masses), masses, old)
-        tree = sum_tree.assign(priorities.tree, slots, masses)
-        return Priorities(tree, jnp.maximum(priorities.largest, masses.max()))
+        return self.sampler.update(priorities, slots, values)
 
-
-def importance_weights(
-    probabilities: Float[Array, " batch"], beta: ArrayLike
-) -> Float[Array, " batch"]:
-    """(N P(i))^-β, divided by the batch's largest; 0 for what could not have been drawn."""
-    drawn = probabilities > 0
-    smallest = jnp.where(drawn, probabilities, 1).min()
-    return jnp.where(drawn, (smallest / probabilities) ** beta, 0)
+    def rerank(self, priorities: Priorities) -> Priorities:
+        """Brings priorities by rank up to date. It takes a pass over all slots."""
+        return self.sampler.rerank(priorities)

@@ -9,17 +9,20 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
+from distjax.agents.numbers import pytree
 from distjax.experience.frames import FrameRing
-from distjax.experience.replay import Arrival, Priorities, Replay, ReplayState, Sample
+from distjax.experience.priorities import Priorities
+from distjax.experience.replay import Arrival, Replay, ReplayState, Sample
 
 AXIS = "shards"
-SPLIT, WHOLE, BY_ENV = P(AXIS), P(), P(None, AXIS)
-# Each device has a tree of its own.
-_PRIORITIES: Any = Priorities(SPLIT, WHOLE)  # type: ignore[arg-type]
-_RING: Any = FrameRing(BY_ENV, BY_ENV, WHOLE)  # type: ignore[arg-type]
-STATE: Any = ReplayState(_RING, BY_ENV, BY_ENV, BY_ENV, _PRIORITIES)  # type: ignore[arg-type]
+SPLIT, REPLICATED, BY_ENV = P(AXIS), P(), P(None, AXIS)
+# Each device has a tree and ranks of its own.
+PRIORITIES = Priorities._make([SPLIT, REPLICATED, SPLIT])
+_RING = FrameRing._make([BY_ENV, BY_ENV, REPLICATED])
+STATE = ReplayState._make([_RING, BY_ENV, BY_ENV, BY_ENV, PRIORITIES])
 
 
+@pytree("gamma")
 @dataclass(frozen=True)
 class ShardedReplay(Replay):
     """Each device draws an equal share of the batch from its own transitions.
@@ -33,7 +36,8 @@ class ShardedReplay(Replay):
     @property
     def shard(self) -> Replay:
         envs = self.envs // self.mesh.size
-        return Replay(self.spec, self.rows * envs, envs, self.n, self.gamma, self.priority)
+        settings = self.n, self.gamma, self.priority, self.by_rank
+        return Replay(self.spec, self.rows * envs, envs, *settings)
 
     def init(self) -> ReplayState:
         return self._on_each(self.shard.init, (), STATE)()
@@ -54,11 +58,14 @@ class ShardedReplay(Replay):
 
     def reprioritise(self, priorities: Priorities, slots: Array, values: Array) -> Priorities:
         def local(*args: Any) -> Priorities:
-            tree, largest = self.shard.reprioritise(*args)
-            return Priorities(tree, jax.lax.pmax(largest, AXIS))
+            new = self.shard.reprioritise(*args)
+            return new._replace(largest=jax.lax.pmax(new.largest, AXIS))
 
-        specs = (_PRIORITIES, SPLIT, SPLIT)
-        return self._on_each(local, specs, _PRIORITIES)(priorities, slots, values)
+        specs = (PRIORITIES, SPLIT, SPLIT)
+        return self._on_each(local, specs, PRIORITIES)(priorities, slots, values)
+
+    def rerank(self, priorities: Priorities) -> Priorities:
+        return self._on_each(self.shard.rerank, (PRIORITIES,), PRIORITIES)(priorities)
 
     def _on_each(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
         return jax.shard_map(

@@ -9,11 +9,15 @@ BRANCHES = 32
 SumTree = tuple[Float[Array, "_ branches"], ...]
 
 
-def empty_tree(slots: int) -> SumTree:
-    """A tree with no mass."""
-    nodes = -(-slots // BRANCHES)
-    level = jnp.zeros((nodes, BRANCHES), jnp.float32)
-    return (level,) if nodes == 1 else (level, *empty_tree(nodes))
+def from_masses(masses: Float[Array, " slots"]) -> SumTree:
+    """The tree with these leaves."""
+    level = jnp.pad(masses, (0, -len(masses) % BRANCHES)).reshape(-1, BRANCHES)
+    return (level,) if len(level) == 1 else (level, *from_masses(level.sum(axis=-1)))
+
+
+def leaves(tree: SumTree) -> Float[Array, " slots"]:
+    """The mass of each slot, and zeros after the last."""
+    return tree[0].reshape(-1)
 
 
 def total(tree: SumTree) -> Float[Array, ""]:
@@ -48,4 +52,4 @@ def find(
         branch = jnp.where((masses > 0) & (starts <= remaining[:, None]), branches, 0).max(axis=-1)
         remaining -= jnp.take_along_axis(starts, branch[:, None], axis=-1)[:, 0]
         slots = slots * BRANCHES + branch
-    return slots, tree[0].reshape(-1)[slots]
+    return slots, leaves(tree)[slots]

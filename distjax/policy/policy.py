@@ -13,12 +13,13 @@ from jaxtyping import Array, Float
 
 from distjax.agents.build import make_model
 from distjax.agents.fingerprint import part_fingerprints
+from distjax.agents.objectives.base import TERMS
 from distjax.config.build import checked
 from distjax.config.errors import ConfigError
 from distjax.config.parts import is_own
-from distjax.config.settings import LOAD_SETTINGS, Config
+from distjax.config.settings import NO_ENV, Config
 from distjax.config.spec import Spec
-from distjax.config.values import flag, flatten, get, parse, replace
+from distjax.config.values import SETTINGS, flag, flatten, get, parse, replace
 from distjax.envs import describe
 from distjax.envs.gym.observations import Encoder, NotInSpace
 from distjax.envs.gym.spaces import space_from_json, widest_space
@@ -31,6 +32,7 @@ from distjax.runs.storage import load_tree
 from distjax.training.evaluation.evaluator import Evaluation, Evaluator
 
 _ACTING_PARTS = ("network.torso", "head.kind")
+_NO_EXPLORATION = {"policy": {"explorer": "epsilon-greedy", "dltv": 0, "dltv_in_target": False}}
 
 
 class Policy:
@@ -94,9 +96,11 @@ class Policy:
     def playing_config(self) -> Config:
         """The settings, with an environment that is allowed, opens here and fits the weights."""
         config = self.config
+        if config.env == NO_ENV:
+            raise ConfigError("this run had no environment: give one to play in, as --env")
         _check_permission(config, "env", self._may_import_env)
         description = describe(config.env, config.environment)
-        if description.spec != self.spec:
+        if not description.spec.fits(self.spec):
             raise ConfigError(f"the weights are for {self.spec}, not {description.spec}")
         return dataclasses.replace(config, env=description.env, environment=description.settings)
 
@@ -161,17 +165,15 @@ def load(
 
     Args:
         run: The folder.
-        settings: Any of `LOAD_SETTINGS`, given as to `configure`: a risk measure, or the user's
-            own torso, head or environment.
+        settings: Those that may change on loading, given as to `configure`: a risk measure, or
+            the user's own torso, head or environment.
         weights: `final` (the newest, in an unfinished run), `best`, or a snapshot's frames.
         allow_import: Import the user's own parts that the folder names. That runs their code.
     """
     run, given = Run(run), flatten(settings or {}) | flatten(more)
-    for path in given.keys() - set(LOAD_SETTINGS):
+    for path in (path for path in given if not SETTINGS[path].load):
         raise ConfigError(f"{flag(path)} is fixed by training, and cannot change on loading")
-    config = checked(
-        replace(run.config, {"policy.dltv": 0, "policy.dltv_in_target": False} | given)
-    )
+    config = checked(replace(run.config, _NO_EXPLORATION | given))
     for path in _ACTING_PARTS:
         _check_permission(config, path, allow_import or path in given)
     archive, part, frames = _find_weights(run, weights)
@@ -179,7 +181,7 @@ def load(
     space = _observation_space(run, config, given, may_import_env)
     policy = Policy(config, run.spec, None, frames, may_import_env, space)
     shapes = jax.eval_shape(policy.model.init, jax.random.PRNGKey(0))
-    policy.params = jax.device_put(load_tree(archive.path / part, shapes))
+    policy.params = jax.device_put(load_tree(archive.path / part, shapes, f"{TERMS}."))
     _warn_of_changed_parts(run, config)
     return policy
 

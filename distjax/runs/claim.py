@@ -1,12 +1,12 @@
 """Deciding whether, and from where, a job may train in its folder. Nothing here writes."""
 
-import re
 from pathlib import Path
 
 from distjax.config.errors import ConfigError
 from distjax.config.folders import CONFIG
-from distjax.config.parts import BUILT_IN, is_own
-from distjax.config.values import SETTINGS, chosen, flag, from_json, get, to_json
+from distjax.config.parts import BUILT_IN, base_name, is_own, split_terms
+from distjax.config.settings import Config
+from distjax.config.values import SETTINGS, chosen, flag, from_json, get, shown, to_json
 from distjax.runs import archive
 from distjax.runs.archive import Archive
 from distjax.runs.lock import LEASE, LOCK
@@ -14,11 +14,6 @@ from distjax.runs.record import Job
 from distjax.runs.run import SET_ASIDE, Run
 
 START_OVER = "--restart (restart=True) sets it aside and starts over"
-# Settings that learning does not depend on, and that may therefore change when a run resumes.
-_FREE = re.compile(
-    r"frames|seeds|out|name|eval\..*|checkpoint\..*|devices\.(vmap|hosts|rank|coordinator)"
-)
-_HOW_IT_IS_SCORED = ("eval.epsilon", "eval.noise")
 
 
 class Occupied(ConfigError):
@@ -38,25 +33,38 @@ def check_same_settings(job: Job) -> None:
     run, given = job.run, from_json(to_json(job.config))
     earlier, progress = run.config, run.progress()
     changed = {path for path in SETTINGS if get(given, path) != get(earlier, path)}
-    # A part is known by what it computes, whether it was given by name or as an object.
-    changed -= {p for p in BUILT_IN if p in run.record["fingerprints"] and is_own(get(given, p))}
+    known = changed & run.record["fingerprints"].keys()
+    changed -= {path for path in known if _may_be_renamed(path, earlier, given)}
     if "frames" in changed and "horizon" not in chosen(earlier):
         changed.discard("horizon")
-    refused = [path for path in SETTINGS if path in changed and not _FREE.fullmatch(path)]
+    refused = [path for path in SETTINGS if path in changed and not SETTINGS[path].resume]
     step = earlier.environment.count * earlier.frames_per_step
     if "frames" in changed and given.frames <= progress.frames - step:
         refused.append("frames")
-    differences = [f"{flag(p)} was {get(earlier, p)}, now {get(given, p)}" for p in refused]
+    differences = [f"{flag(p)} was {shown(earlier, p)}, now {shown(given, p)}" for p in refused]
+    if earlier.data and job.fingerprints.get("data") != run.record["fingerprints"]["data"]:
+        differences.append(f"it learnt from other data than are in {given.data} now")
     if job.spec != run.spec:
         differences.append(f"the environment was {run.spec}, now {job.spec}")
     if differences:
         raise another_run(run, differences)
     if says_finished(job):
-        for path in changed.intersection(_HOW_IT_IS_SCORED):
+        for path in (path for path in changed if not SETTINGS[path].incidental):
             raise Occupied(
                 f"{run.path} is finished, and was scored with {flag(path)} {get(earlier, path)}: "
                 f"`distjax eval` scores its weights in other ways; {START_OVER}"
             )
+
+
+def _may_be_renamed(path: str, earlier: Config, given: Config) -> bool:
+    """Data may move, and a part may be given by name or as an object: their fingerprints decide.
+
+    The same name with other arguments is another setting.
+    """
+    if path not in BUILT_IN:
+        return path == "data" and given.data is not None
+    was, now = ([base_name(x) for x in split_terms(shown(c, path))] for c in (earlier, given))
+    return is_own(get(given, path)) and (was != now or "<" in str(now))
 
 
 def check_same_code(job: Job) -> list[str]:
@@ -64,7 +72,7 @@ def check_same_code(job: Job) -> list[str]:
     earlier, names = job.run.record["fingerprints"], from_json(to_json(job.config))
     changed = [path for path, now in job.fingerprints.items() if earlier.get(path, now) != now]
     if changed:
-        parts = " and ".join(f"{flag(path)} {get(names, path)}" for path in changed)
+        parts = " and ".join(f"{flag(path)} {shown(names, path)}" for path in changed)
         raise Occupied(
             f"{job.run.path} holds another run (the code or arguments of {parts} have changed, or "
             f"the libraries under them): choose another --out; {START_OVER}; if it is still the "

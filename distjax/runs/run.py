@@ -9,13 +9,12 @@ from typing import Any
 
 from distjax.config.errors import ConfigError, RunError
 from distjax.config.folders import CONFIG
-from distjax.config.parts import BUILT_IN, is_own
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
-from distjax.config.values import from_json, get, replace, with_chosen
+from distjax.config.values import from_json, own_parts, replace, with_chosen
 from distjax.runs.archive import Archive, archives
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOGS = ("metrics", "episodes", "evaluations")
 SET_ASIDE = "set-aside"
 _NOT_SETTINGS = (
@@ -88,7 +87,7 @@ class Run(os.PathLike):
             raise ConfigError(f"{self.path / CONFIG} is not the record of a distjax run") from None
         if version == 1:
             return self._from_format_1(record)
-        if version != FORMAT_VERSION:
+        if version not in (2, FORMAT_VERSION):  # format 3 only adds to format 2
             raise ConfigError(
                 f"{self.path} has format version {version}, and this distjax reads up to "
                 f"{FORMAT_VERSION}: upgrade distjax"
@@ -99,7 +98,8 @@ class Run(os.PathLike):
     def config(self) -> Config:
         """Every resolved setting. The user's own parts are names, and `out` is this folder."""
         config = replace(_settings(self.record), {"out": self.path})
-        return with_chosen(config, {"out", *self.record["chosen"]})
+        # Own parts count as chosen, so that resuming never imports one that only the folder names.
+        return with_chosen(config, {"out", *self.record["chosen"], *own_parts(config)})
 
     @cached_property
     def spec(self) -> Spec:
@@ -175,7 +175,6 @@ class Run(os.PathLike):
         """Format 1 does not say what the user chose, what their code was, or whether it saved."""
         config = _settings(record)
         chosen = ["env", "seed", "environment.protocol"]
-        chosen += [path for path in BUILT_IN if is_own(get(config, path))]
         chosen += ["horizon"] * ((config.horizon or 0) > config.frames)
         # Its first save was due after this many seconds, or at its end.
         seconds = config.checkpoint.seconds or 30

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from distjax.config.errors import ConfigError
+from distjax.config.spec import Spec
 
 
 def save_tree(path: Path, tree: Any) -> None:
@@ -56,18 +58,37 @@ def _hush_late_writes() -> None:
     sys.unraisablehook = show_others
 
 
-def load_tree(path: Path, like: Any) -> Any:
-    """Reads a tree of the shapes in `like`: onto its shardings if it has any, else into NumPy."""
+def load_tree(path: Path, like: Any, optional: str | tuple[str, ...] = ()) -> Any:
+    """Reads a tree of the shapes in `like`: onto its shardings if it has any, else into NumPy.
+
+    Stored arrays whose names start with `optional` need not be in `like`.
+    """
     wanted = _by_name(like)
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         stored = checkpointer.metadata(path.absolute()).item_metadata.tree
-        for name in sorted(stored.keys() | wanted.keys()):
+        for name in sorted(wanted.keys() | {x for x in stored if not x.startswith(optional)}):
             was, now = (getattr(tree.get(name), "shape", "absent") for tree in (stored, wanted))
             if was != now:
                 raise ConfigError(f"{path} does not fit this agent: {name} was {was}, now {now}")
-        arguments = {name: _restore_as(leaf) for name, leaf in wanted.items()}
+        arguments = {name: _restore_as(wanted.get(name)) for name in stored}
         loaded = checkpointer.restore(path.absolute(), ocp.args.PyTreeRestore(None, arguments))
     return jax.tree.unflatten(jax.tree.structure(like), [loaded[name] for name in wanted])
+
+
+def save_frames(checkpoint: Path, start: int, slab: jax.Array) -> None:
+    """Writes the rows of a replay's frames from `start` on."""
+    save_tree(checkpoint / "replay" / f"frames-{start}-{start + len(slab)}", {"frames": slab})
+
+
+def load_frames(
+    checkpoint: Path, envs: int, spec: Spec, sharding: Any = None
+) -> Iterator[tuple[int, Any]]:
+    """Each slab that `save_frames` wrote, after its first row."""
+    for path in checkpoint.glob("replay/frames-*"):
+        start, end = map(int, path.name.split("-")[1:])
+        shape = end - start, envs, math.prod(spec.shape)
+        like = jax.ShapeDtypeStruct(shape, spec.dtype, sharding=sharding)
+        yield start, load_tree(path, {"frames": like})["frames"]
 
 
 def _restore_as(leaf: Any) -> ocp.RestoreArgs:

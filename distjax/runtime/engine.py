@@ -1,156 +1,151 @@
-"""The loop's step, compiled for a placement, and the state that it donates from call to call."""
+"""Compiles a step's pure methods for a placement, and holds the state that they pass along.
+
+The engine knows nothing of agents. A step is a pytree of parts, and its numbers are an argument
+of every program, so steps that differ only in those share their compilations.
+"""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
-from distjax.agents.build import make_agent
-from distjax.config.checks import blame_own_parts
-from distjax.config.settings import Config
-from distjax.config.spec import Spec
-from distjax.experience.replay import Arrival
-from distjax.networks.network import Params, weight_sigmas
+from distjax.agents.numbers import Skeleton, split_numbers
 from distjax.ops.kernels.compiler import compiler_options
 from distjax.runtime.placement import OneDevice
-from distjax.training.step import LoopState, LoopStep, Tally
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+REPLICATED = PartitionSpec()
+KEPT_PROGRAMS = 64
+
+
+class State(Protocol):
+    """A named tuple of trees of arrays. Its frames are too large to be copied or cleared."""
+
+    @property
+    def frames(self) -> Any: ...
+
+    def with_frames(self, frames: Any) -> Any:
+        """The same state around another array of frames, or around None."""
+
+    def saved_parts(self) -> dict[str, Any]:
+        """What a checkpoint holds besides the frames, by folder."""
+
+    def restored(self, parts: dict[str, Any], clock: Any) -> Any:
+        """The inverse of `saved_parts`."""
+
+
+class PureStep(Protocol):
+    """Its methods that are marked with `changes` map `(state, *inputs)` to `(state, output)`."""
+
+    def init(self, seed: jax.Array) -> Any:
+        """The state before the first step."""
+
+    def partitioning(self) -> Any:
+        """A state whose leaves say how their arrays are split over a mesh."""
+
+
+def changes(*fields: str, output: PartitionSpec = REPLICATED) -> Callable[[Method], Method]:
+    """Declares which fields of the state a method replaces. Those are updated in place."""
+
+    def declare(method: Any) -> Any:
+        method.changes, method.output = fields, output
+        return method
+
+    return declare
+
+
+class Programs:
+    """The jitted methods of all the steps that have one skeleton, on one placement."""
+
+    def __init__(self, skeleton: Skeleton, placement: OneDevice, numbers: int) -> None:
+        self._skeleton, self._placement = skeleton, placement
+        self.jitted = functools.cache(self._jit)
+        init = jax.jit(placement.lift(lambda numbers, seed: skeleton.fill(numbers).init(seed)))
+        example = np.zeros((*placement.runs, numbers), np.float32)
+        specs = skeleton.fill([0.0] * numbers).partitioning()
+        self._layout = jax.tree.map(placement.sharding, specs)
+        shapes = init.eval_shape(example, np.zeros(placement.runs, np.uint32))
+        self.shapes = jax.tree.map(placed, self._layout, shapes)
+        self.init = jax.jit(
+            lambda *inputs: init(*inputs).with_frames(None),
+            out_shardings=self._layout.with_frames(None),
+        )
+
+    def _jit(self, method: Any, **static: Any) -> Any:
+        def program(old: Any, rest: Any, numbers: jax.Array, *inputs: Any) -> Any:
+            state = rest._replace(**dict(zip(method.changes, old, strict=True)))
+            state, output = method(self._skeleton.fill(numbers), state, *inputs, **static)
+            return _fields(state, method), output
+
+        program.__name__ = method.__name__
+        return jax.jit(
+            self._placement.lift(program),
+            out_shardings=(_fields(self._layout, method), self._placement.sharding(method.output)),
+            donate_argnums=0,
+            compiler_options=compiler_options(self._placement.device.platform),
+        )
+
+
+shared_programs = functools.lru_cache(KEPT_PROGRAMS)(Programs)
 
 
 class Engine:
-    """Building one traces the whole step, so bad parts fail at once, and allocates nothing."""
+    """Building one traces the step, so that bad parts fail at once, and allocates nothing.
 
-    state: LoopState
-    tally: Tally
+    Attributes:
+        shapes: Those of the state, each with its sharding.
+        members: How many runs step together.
+    """
 
-    def __init__(self, config: Config, spec: Spec, placement: OneDevice) -> None:
-        self.config, self.spec, self.placement = config, spec, placement
-        self.step = step = LoopStep(make_agent(config, spec), placement.replay(config, spec))
-        with blame_own_parts(config):
-            self.shapes: LoopState = jax.eval_shape(step.init, np.uint32(0))
-            train, memory, keys = self.shapes
-            self._tally_shapes = tally = jax.eval_shape(step.update, train, memory, keys.learn)[2]
-        whole, replay = placement.whole, placement.replay_layout
-        priorities = getattr(replay, "priorities", replay)
+    state: Any
 
-        self._init = self._compile(
-            lambda seed: step.init(seed).with_frames(None), LoopState(whole, replay, whole)
-        )
-        self._empty_tally = self._compile(lambda _: jax.tree.map(jnp.zeros_like, tally), whole)
-        self._act = self._compile(step.act, (replay, placement.by_env), donate=True)
-        # A GPU would ask the host about a loop of unknown length; there are two counts at most.
-        self._learn = functools.cache(
-            lambda count: self._compile(
-                functools.partial(step.learn, count=count), (whole, priorities, whole), donate=True
-            )
-        )
-        self._sync = self._compile(step.agent.sync_target, whole, donate=True)
-        self._mean_sigmas = self._compile(_mean_sigmas, whole)
-
-    @property
-    def most_updates(self) -> int:
-        """That one vector step makes due."""
-        return math.ceil(self.config.environment.count / self.config.replay.steps_per_update)
-
-    def compile_ahead(self) -> dict[str, Any]:
-        """The programs of acting and of `most_updates` updates."""
-        config, placement = self.config, self.placement
-
-        def placed(layout: Any, shapes: Any) -> Any:
-            return jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(
-                    (*placement.runs, *x.shape), x.dtype, sharding=layout
-                ),
-                shapes,
-            )
-
-        train, keys, tally = placed(
-            placement.whole, (self.shapes.train, self.shapes.keys, self._tally_shapes)
-        )
-        replay = jax.tree.map(placed, placement.replay_layout, self.shapes.replay)
-        arrival = placed(placement.upload_layout, _arrival_shapes(config, self.spec))
-        learner, rest = (train, replay.priorities, tally), replay._replace(priorities=None)
-        with blame_own_parts(config):
-            lowered = {
-                "act": self._act.lower(replay, train.params, keys.act, arrival),
-                "learn": self._learn(self.most_updates).lower(learner, rest, keys.learn),
-            }
-        return {name: program.compile() for name, program in lowered.items()}
+    def __init__(self, step: PureStep, placement: OneDevice, share: bool = True) -> None:
+        """Without `share` the step is traced anew, as it must be if its code can have changed."""
+        self.placement, self.members = placement, (*placement.runs, 1)[0]
+        numbers, skeleton = split_numbers(step)
+        self._programs = (shared_programs if share else Programs)(skeleton, placement, len(numbers))
+        self._numbers: Any = np.tile(numbers, (*placement.runs, 1))
+        self.shapes = self._programs.shapes
 
     def start(self, seeds: Sequence[int]) -> None:
         """Allocates the state of a fresh run for each seed."""
-        self.members = len(seeds)
-        frames = self.placement.allocate(self.shapes.replay.ring.frames)
-        self.state = self._init(
-            np.array(seeds, np.uint32).reshape(self.placement.runs)
-        ).with_frames(frames)
-        self.tally = self._empty_tally(self.state.keys)
+        self._numbers = jax.device_put(self._numbers, self.placement.sharding(REPLICATED))
+        state = self._programs.init(self._numbers, np.uint32(seeds).reshape(self.placement.runs))
+        self.state = state.with_frames(self.placement.allocate(self.shapes.frames))
 
     def release(self) -> None:
         """Frees the state, for the next run's."""
         vars(self).pop("state", None)
 
-    def act(self, arrival: Arrival) -> jax.Array:
-        """Starts to write a step and pick the next actions, which `placement.download` awaits."""
-        train, replay, keys = self.state
-        arrival = Arrival(*map(self.placement.upload, arrival))  # type: ignore[arg-type]
-        replay, actions = self._act(replay, train.params, keys.act, arrival)
-        self.state = LoopState(train, replay, keys)
-        actions.copy_to_host_async()
-        return actions
+    def run(self, method: Any, *inputs: Any, **static: Any) -> Any:
+        """Starts one of the step's methods, and returns its output without waiting for it."""
+        program = self._programs.jitted(method, **static)
+        new, output = program(*_split(self.state, method), self._numbers, *inputs)
+        self.state = self.state._replace(**dict(zip(method.changes, new, strict=True)))
+        return output
 
-    def learn(self, count: int) -> None:
-        """Starts `count` updates, and does not wait for them."""
-        train, replay, keys = self.state
-        train, priorities, self.tally = self._learn(count)(
-            (train, replay.priorities, self.tally),
-            replay._replace(priorities=None),  # type: ignore[arg-type]
-            keys.learn,
-        )
-        self.state = LoopState(train, replay._replace(priorities=priorities), keys)
-
-    def sync_target(self) -> None:
-        """Copies the online weights to the target network."""
-        self.state = self.state._replace(train=self._sync(self.state.train))
+    def compile(self, method: Any, *inputs: Any, **static: Any) -> Any:
+        """The program that `run` will use for inputs of these shapes."""
+        numbers = placed(self.placement.sharding(REPLICATED), self._numbers)
+        program = self._programs.jitted(method, **static)
+        return program.lower(*_split(self.shapes, method), numbers, *inputs).compile()
 
     def wait(self) -> None:
         """Returns when the device has nothing left to do."""
         jax.block_until_ready(self.state)
 
-    def take_metrics(self) -> list[dict[str, float | None]]:
-        """Each run's means since the last call (None without updates), and its dropped updates."""
-        tally, sigmas = jax.device_get((self.tally, self._mean_sigmas(self.state.train.params)))
-        self.tally = self._empty_tally(self.state.keys)
-        rows = []
-        for index in map(self.placement.index, range(self.members)):
-            kept = int(tally.kept[index])
-            row = {name: float(x[index]) / kept if kept else None for name, x in tally.sums.items()}
-            row |= {f"sigma/{layer}": float(x[index]) for layer, x in sigmas.items()}
-            rows.append(row | {"dropped": int(tally.dropped[index])})
-        return rows
 
-    def weights(self, member: int) -> Params:
-        """A copy on the host: a view would stop the next update from working in place."""
-        index = self.placement.index(member)
-        return jax.tree.map(lambda x: np.array(np.asarray(x)[index]), self.state.train.params)
-
-    def _compile(self, function: Callable[..., Any], layout: Any, donate: bool = False) -> Any:
-        return jax.jit(
-            self.placement.lift(function),
-            out_shardings=layout,
-            donate_argnums=0 if donate else (),
-            compiler_options=compiler_options(self.placement.devices[0].platform),
-        )
+def placed(sharding: Any, tree: Any) -> Any:
+    """The shapes of a tree's arrays, with this sharding."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
 
 
-def _arrival_shapes(config: Config, spec: Spec) -> Any:
-    envs = config.environment.count
-    others = (jax.ShapeDtypeStruct((envs,), kind) for kind in (np.int32, np.float32, bool, bool))
-    return Arrival._make([jax.ShapeDtypeStruct((envs, *spec.shape), spec.dtype), *others])
+def _fields(state: Any, method: Any) -> list[Any]:
+    return [getattr(state, name) for name in method.changes]
 
 
-def _mean_sigmas(params: Params) -> dict[str, jax.Array]:
-    return {layer: jnp.abs(sigma).mean() for layer, sigma in weight_sigmas(params).items()}
+def _split(state: Any, method: Any) -> tuple[list[Any], Any]:
+    return _fields(state, method), state._replace(**dict.fromkeys(method.changes))

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ import psutil
 
 from distjax.config.errors import ConfigError, RunError
 from distjax.config.settings import Config
+from distjax.runtime.checkpoint import SLAB_BYTES
 from distjax.runtime.display import gigabytes
 from distjax.runtime.engine import Engine
-from distjax.training.checkpoint import SLAB_BYTES
 
 
 class Budget(NamedTuple):
@@ -39,17 +39,23 @@ class Budget(NamedTuple):
         return self.needed <= self.free
 
 
-def memory_budget(engine: Engine, engines: int = 1) -> Budget:
+def state_bytes(engine: Engine) -> tuple[int, int]:
+    """Those of the learner and of the replay, for all the engine's runs on all its devices."""
+    replay = tree_bytes((engine.shapes.frames, engine.shapes.saved_parts()["replay/steps"]))
+    return tree_bytes(engine.shapes) - replay, replay
+
+
+def memory_budget(engine: Engine, programs: Iterable[Any], engines: int = 1) -> Budget:
     """Of this engine, when that many like it run side by side, each on a device of its own."""
-    devices, runs = engine.placement.devices, math.prod(engine.placement.runs)
+    devices, mesh = engine.placement.local_devices, engine.placement.mesh
     on_host = devices[0].platform == "cpu"
     sharing = engines * len(devices) if on_host else 1
-    replay = tree_bytes(engine.shapes.replay) / engine.config.devices.count
-    learner = 2 * runs * tree_bytes(engine.shapes.train) + 2 * min(SLAB_BYTES, replay)
-    programs = engine.compile_ahead().values()
+    learner, whole_replay = state_bytes(engine)
+    replay = whole_replay / (mesh.size if mesh else 1)
+    while_saving = 2 * learner + 2 * min(SLAB_BYTES, replay / engine.members)
     temporaries = max(program.memory_analysis().temp_size_in_bytes for program in programs)
     free = _free_on_host() if on_host else _free_on(devices[0])
-    return Budget(sharing * runs * replay, sharing * learner, sharing * temporaries, free)
+    return Budget(sharing * replay, sharing * while_saving, sharing * temporaries, free)
 
 
 def check_memory(budget: Budget, config: Config) -> None:
@@ -59,6 +65,8 @@ def check_memory(budget: Budget, config: Config) -> None:
     free = f"will not fit in the {gigabytes(budget.free)} of memory that is free"
     room = budget.free - budget.learner - budget.temporaries
     capacity = int(0.95 * config.replay.capacity * room / budget.replay) // 1000 * 1000
+    if config.data and room > 0:
+        raise ConfigError(f"--data {config.data} takes {gigabytes(budget.replay)}, which {free}")
     if capacity > 0:
         raise ConfigError(
             f"a replay of {config.replay.capacity:,} transitions takes {gigabytes(budget.replay)} "

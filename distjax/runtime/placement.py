@@ -1,49 +1,53 @@
-"""Where the loop's step runs: one run on a device, several seeds on one, or one run on several."""
+"""Where a step runs: one run on a device, several seeds on one, or one run on several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_sharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
-from distjax.config.settings import Config
-from distjax.config.spec import Spec
-from distjax.experience import sharded
-from distjax.experience.replay import Replay
+from distjax.config.errors import ConfigError
+from distjax.config.settings import DevicesSettings
+from distjax.experience.sharded import AXIS, SPLIT
 
 
+@dataclass(frozen=True)
 class OneDevice:
-    """One run on one device. The others change only what they must."""
+    """One run on one device. The other placements override what differs."""
 
-    runs: tuple[int, ...] = ()
+    device: Any
 
-    def __init__(self, device: Any) -> None:
-        self.devices = [device]
-        self.whole: Any = make_single_device_sharding(device)
-        self.by_env: Any = self.whole
-        self.upload_layout: Any = None  # a NumPy array goes wherever the step runs
-        self.replay_layout: Any = self.whole
-        self.frames_layout: Any = self.whole
+    @property
+    def runs(self) -> tuple[int, ...]:
+        """The leading axes of every array in the state."""
+        return ()
 
-    def replay(self, config: Config, spec: Spec) -> Replay:
-        """The replay of one run."""
-        return Replay(*_replay_settings(config, spec))
+    @property
+    def local_devices(self) -> list[Any]:
+        return [self.device]
 
-    def allocate(self, frames: Any) -> jax.Array:
-        """Room for the replay's frames, given their shape in one run."""
-        shape = jax.ShapeDtypeStruct((*self.runs, *frames.shape), frames.dtype)
-        # Clearing gigabytes takes a CPU seconds, and no frame is read before it is written.
-        untouched = self.frames_layout.num_devices == 1 and self.devices[0].platform == "cpu"
-        fill = (
-            buffer_callback(lambda *_: None, shape) if untouched else lambda: jnp.zeros_like(shape)
-        )
-        return jax.jit(fill, out_shardings=self.frames_layout)()
+    @property
+    def mesh(self) -> Mesh | None:
+        return None
+
+    def sharding(self, spec: PartitionSpec) -> Any:
+        """Where an array with this partitioning is kept."""
+        return make_single_device_sharding(self.device)
+
+    def allocate(self, shape: Any) -> jax.Array:
+        """Room for an array that is written before it is read."""
+        # Clearing gigabytes takes a CPU seconds.
+        untouched = self.mesh is None and self.device.platform == "cpu"
+        like = jax.ShapeDtypeStruct(shape.shape, shape.dtype)
+        fill = buffer_callback(lambda *_: None, like) if untouched else lambda: jnp.zeros_like(like)
+        return jax.jit(fill, out_shardings=shape.sharding)()
 
     def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of one run as a function of all that are placed here."""
+        """Turns a function of one run into a function of all that are placed here."""
         return function
 
     def index(self, member: int) -> tuple[int, ...]:
@@ -51,20 +55,23 @@ class OneDevice:
         return ()
 
     def upload(self, array: np.ndarray) -> Any:
-        """This process's `[envs, ...]` array as the lifted step takes it."""
+        """This process's `[envs, ...]` array, as a lifted function takes it."""
         return array
 
     def download(self, actions: jax.Array) -> np.ndarray:
         """The actions of this process's environments."""
-        return np.asarray(actions)
+        return np.asarray(actions).reshape(-1)
 
 
+@dataclass(frozen=True)
 class ManySeeds(OneDevice):
     """Independent runs, vmapped on one device."""
 
-    def __init__(self, device: Any, count: int) -> None:
-        super().__init__(device)
-        self.runs = (count,)
+    count: int
+
+    @property
+    def runs(self) -> tuple[int, ...]:
+        return (self.count,)
 
     def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.vmap(function)
@@ -73,37 +80,53 @@ class ManySeeds(OneDevice):
         return (member,)
 
     def upload(self, array: np.ndarray) -> Any:
-        return array.reshape(*self.runs, -1, *array.shape[1:])
-
-    def download(self, actions: jax.Array) -> np.ndarray:
-        return np.asarray(actions).reshape(-1)
+        return array.reshape(self.count, -1, *array.shape[1:])
 
 
+@dataclass(frozen=True)
 class ManyDevices(OneDevice):
     """One run whose environments, replay and batch are split, on one host or several.
 
     The update stays one program over the whole batch, and the compiler averages the gradients.
     """
 
-    def __init__(self, devices: Sequence[Any]) -> None:
-        self.mesh = Mesh(np.array(devices), (sharded.AXIS,), axis_types=(AxisType.Auto,))
-        self.devices = list(self.mesh.local_devices)
-        self.whole = NamedSharding(self.mesh, sharded.WHOLE)
-        self.by_env = self.upload_layout = NamedSharding(self.mesh, sharded.SPLIT)
-        self.frames_layout = NamedSharding(self.mesh, sharded.BY_ENV)
-        self.replay_layout = jax.tree.map(lambda x: NamedSharding(self.mesh, x), sharded.STATE)
+    devices: tuple[Any, ...]
 
-    def replay(self, config: Config, spec: Spec) -> Replay:
-        return sharded.ShardedReplay(*_replay_settings(config, spec), mesh=self.mesh)
+    @property
+    def local_devices(self) -> list[Any]:
+        return list(self.mesh.local_devices)
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+    def sharding(self, spec: PartitionSpec) -> Any:
+        return NamedSharding(self.mesh, spec)
 
     def upload(self, array: np.ndarray) -> Any:
-        return jax.make_array_from_process_local_data(self.by_env, array)
+        return jax.make_array_from_process_local_data(self.sharding(SPLIT), array)
 
     def download(self, actions: jax.Array) -> np.ndarray:
         shards = sorted(actions.addressable_shards, key=lambda shard: shard.index[0].start)
         return np.concatenate([np.asarray(shard.data) for shard in shards])
 
 
-def _replay_settings(config: Config, spec: Spec) -> tuple[Spec, int, int, int, float, float]:
-    replay, target = config.replay, config.target
-    return spec, replay.capacity, config.environment.count, target.n, target.gamma, replay.priority
+def place(settings: DevicesSettings, seeds: int = 1, device: Any = None) -> OneDevice:
+    """The placement of `seeds` runs. One that takes a single device gets `device`, or the first."""
+    device = device or jax.local_devices()[0]
+    if settings.count == 1:
+        return OneDevice(device) if seeds == 1 else ManySeeds(device, seeds)
+    each = settings.count // settings.hosts
+    if each > jax.local_device_count():
+        raise ConfigError(
+            f"--devices.count asks for {each} devices here, and JAX sees {jax.local_device_count()}"
+        )
+    by_host = (jax.local_devices(host)[:each] for host in range(settings.hosts))
+    return ManyDevices(device, tuple(x for devices in by_host for x in devices))
+
+
+def wants_vmap(settings: DevicesSettings) -> bool:
+    """Whether seeds step as one. On a CPU, vmapped convolutions are slower than taking turns."""
+    if settings.vmap is None:
+        return jax.default_backend() != "cpu" and settings.count == 1
+    return settings.vmap

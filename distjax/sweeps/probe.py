@@ -56,9 +56,9 @@ def _reply(question: Any) -> dict[str, Any]:
     import jax
 
     from distjax.agents.fingerprint import part_fingerprints
-    from distjax.runtime.engine import Engine
-    from distjax.runtime.memory import tree_bytes
+    from distjax.runtime.memory import state_bytes
     from distjax.runtime.placement import OneDevice
+    from distjax.training.learner import Learner
     from distjax.training.plan import resolve
 
     if question is None:
@@ -66,9 +66,9 @@ def _reply(question: Any) -> dict[str, Any]:
     answers = []
     for config in map(from_json, question):
         try:
-            spec = resolve(config).spec
-            train, replay, _ = Engine(config, spec, OneDevice(jax.devices()[0])).shapes
-            answers.append((tree_bytes(train), tree_bytes(replay), part_fingerprints(config, spec)))
+            config, spec, _ = resolve(config)
+            sizes = state_bytes(Learner(config, spec, OneDevice(jax.devices()[0])))
+            answers.append((*sizes, part_fingerprints(config, spec)))
         except ConfigError as error:
             is_users = isinstance(error, UserCodeError)
             lines = traceback.format_exception(error.__cause__) if is_users else []

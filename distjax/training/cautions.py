@@ -1,19 +1,23 @@
 """Settings that are allowed, but that keep an agent from exploring or learning."""
 
+from collections.abc import Collection
+
 from distjax.agents.schedule import Schedule
-from distjax.config.build import has_noise
+from distjax.config.build import has_explorer, has_noise
 from distjax.config.parts import is_own
-from distjax.config.settings import Config
+from distjax.config.settings import NO_ENV, Config
 
 
-def cautions(config: Config) -> list[str]:
+def cautions(config: Config, given: Collection[str] = ()) -> list[str]:
     """What the user must hear before such a run starts."""
-    schedule, steps = Schedule(config), config.frames // config.frames_per_step
+    schedule, steps = Schedule.of(config), config.frames // config.frames_per_step
     optimizer, updates = config.optimizer, schedule.updates(steps)
     has_step_size = not is_own(optimizer.kind)
     found = {
+        "the data name no environment that may be opened unasked, so nothing is evaluated: "
+        "give one as --env": config.env == NO_ENV and "env" not in given,
         "nothing explores: --policy.epsilon is 0, and there is no noise and no DLTV bonus": not (
-            config.policy.epsilon or config.policy.dltv or has_noise(config)
+            config.policy.epsilon or has_explorer(config) or has_noise(config) or config.data
         ),
         "--frames ends within --replay.warmup, so there will be no update": (
             steps <= schedule.warmup

@@ -23,10 +23,11 @@ from distjax.runtime.allocator import keep_freed_memory
 from distjax.runtime.cache import use_compilation_cache
 from distjax.runtime.display import Display, gigabytes
 from distjax.runtime.memory import plain_when_out_of_memory
+from distjax.runtime.placement import wants_vmap
 from distjax.runtime.signals import Guard
 from distjax.training.cautions import cautions
 from distjax.training.loop import Diverged, Loop
-from distjax.training.packs import Dealer, Pack, wants_vmap
+from distjax.training.packs import Pack, Packer
 from distjax.training.plan import plan, seed_configs
 
 
@@ -109,7 +110,7 @@ class _Launch:
                 diverged = {run.path for run in error.runs}
                 jobs = [j for j in jobs if j.run.path not in diverged and not claim.is_finished(j)]
             except CannotOpen:
-                if len(jobs) == 1 or not wants_vmap(jobs[0].config):
+                if len(jobs) == 1 or not wants_vmap(jobs[0].config.devices):
                     raise
                 # The simulator has too few copies for all seeds at once, so they take turns.
                 in_turn = {"devices.vmap": False}
@@ -119,7 +120,7 @@ class _Launch:
             raise RunError("; ".join(failures))
 
     def _train(self, jobs: list[Job]) -> None:
-        dealer = Dealer(jobs)
+        packer = Packer(jobs)
         hosts.barrier()
         with contextlib.ExitStack() as held:
             for job in jobs if hosts.is_lead() else ():
@@ -127,8 +128,8 @@ class _Launch:
             for job in jobs if hosts.is_lead() else ():
                 self._take_over(job._replace(run=Run(job.run)))
             hosts.barrier()
-            queues = dealer.queues(jobs, self.guard.beat)
-            self._announce(jobs, dealer, queues)
+            queues = packer.queues(jobs, self.guard.beat)
+            self._announce(jobs, packer, queues)
             self.guard.catch_signals()
             self.guard.rest()
             held.enter_context(self.display)
@@ -147,14 +148,14 @@ class _Launch:
         """One thread for each device. When one fails, the others save and stop."""
 
         def run(queue: list[Pack]) -> None:
-            for starts, engine in queue:
+            for starts, learner in queue:
                 for job, checkpoint in starts:
                     self.display.say(_starting_from(job, checkpoint))
                 jobs, checkpoints = zip(*starts, strict=True)
                 try:
-                    Loop(jobs, engine, self.guard, self.display).run(checkpoints)
+                    Loop(jobs, learner, self.guard, self.display).run(checkpoints)
                 finally:
-                    engine.release()
+                    learner.release()
 
         if len(queues) == 1:
             return run(queues[0])
@@ -164,19 +165,21 @@ class _Launch:
                     self.guard.another_failed = True
                     future.result()
 
-    def _announce(self, jobs: list[Job], dealer: Dealer, queues: list[list[Pack]]) -> None:
-        config, device = jobs[0].config, queues[0][0].engine.placement.devices[0]
+    def _announce(self, jobs: list[Job], packer: Packer, queues: list[list[Pack]]) -> None:
+        config, device = jobs[0].config, queues[0][0].learner.placement.device
         protocol = config.environment.protocol if find_game(config.env) else "the environment's own"
-        at_once = min(len(jobs), dealer.at_once * len(queues))
+        at_once = min(len(jobs), packer.at_once * len(queues))
         turns = f", {at_once} of {len(jobs)} seeds at a time" if at_once < len(jobs) else ""
+        source = f" from {config.data}" if config.data else ""
         self.display.say(
-            f"{config.name} on {config.env}: device {config.devices.count} × {device.device_kind}, "
+            f"{config.name} on {config.env}{source}: "
+            f"device {config.devices.count} × {device.device_kind}, "
             f"back end {config.environment.backend}, protocol {protocol}, memory "
-            f"{gigabytes(dealer.budget.replay)} for the replay of {gigabytes(dealer.budget.free)} "
+            f"{gigabytes(packer.budget.replay)} for the replay of {gigabytes(packer.budget.free)} "
             f"free, CPU cores {usable_cores()}{turns}"
         )
         for job in jobs:
-            for caution in cautions(job.config):
+            for caution in cautions(job.config, job.chosen):
                 self.display.warn(caution)
 
 

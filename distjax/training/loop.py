@@ -1,4 +1,4 @@
-"""The one training loop, for a pack of runs that share an engine."""
+"""The one training loop, for a pack of runs that share a learner."""
 
 import contextlib
 import signal
@@ -10,18 +10,19 @@ import numpy as np
 
 from distjax.config.errors import RunError
 from distjax.config.games import find_game
+from distjax.config.settings import NO_ENV
 from distjax.envs import CannotOpen
 from distjax.runs.archive import Archive
 from distjax.runs.record import Job
 from distjax.runs.run import Run
 from distjax.runtime import hosts
 from distjax.runtime.display import Display
-from distjax.runtime.engine import Engine
 from distjax.runtime.signals import Guard, Interrupted
-from distjax.training.drivers.host import Pipeline, open_training_stream
-from distjax.training.drivers.shield import Shield
+from distjax.training.drivers.base import Driver
+from distjax.training.drivers.host import HostDriver, open_training_stream
+from distjax.training.drivers.offline import OfflineDriver, load_dataset
 from distjax.training.evaluation.examiner import Abandoned, Examiner
-from distjax.training.evaluation.scoreboard import Scoreboard
+from distjax.training.learner import Learner
 from distjax.training.recorder import CannotSave, Recorder
 
 LOG_SECONDS = 3.0
@@ -39,13 +40,22 @@ class Diverged(RunError):
 
 
 class Loop:
-    """Steps the pipeline, and evaluates, logs and saves between vector steps."""
+    """Steps the driver, and evaluates, logs and saves between vector steps."""
 
-    def __init__(self, jobs: Sequence[Job], engine: Engine, guard: Guard, display: Display) -> None:
-        self.engine, self.guard, self.display, self.config = engine, guard, display, jobs[0].config
+    driver: Driver
+
+    def __init__(
+        self, jobs: Sequence[Job], learner: Learner, guard: Guard, display: Display
+    ) -> None:
+        self.learner, self.guard, self.display, self.config = (
+            learner,
+            guard,
+            display,
+            jobs[0].config,
+        )
         self.seeds = [job.config.seed for job in jobs]
-        self.recorders = [Recorder(job, engine, i, guard.beat) for i, job in enumerate(jobs)]
-        self.examiner = Examiner(self.recorders, engine, guard, display)
+        self.recorders = [Recorder(job, learner, i, guard.beat) for i, job in enumerate(jobs)]
+        self.examiner = Examiner(self.recorders, learner, guard, display)
         self._environments = contextlib.ExitStack()
 
     def run(self, checkpoints: Sequence[Archive | None]) -> None:
@@ -53,14 +63,16 @@ class Loop:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.guard.rest)
             self.guard.beat()
-            self.engine.start(self.seeds)
+            self.learner.start(self.seeds)
+            if self.config.data:
+                load_dataset(self.learner, self.guard.beat)
             for recorder, checkpoint in zip(self.recorders, checkpoints, strict=True):
                 cleanup.callback(recorder.close)
                 if folder := recorder.open(checkpoint):
                     self.display.say(f"what had been written since is now in {folder}")
             cleanup.enter_context(self._environments)
             cleanup.callback(self.examiner.close)
-            self._open_environments(self.recorders[0].progress.clock)
+            self._open_driver(self.recorders[0].progress.clock)
             self._logged = self._saved = time.monotonic()
             self._save_seconds = 0.0
             cleanup.enter_context(self.guard.before_giving_up(self._save_if_stuck_outside))
@@ -74,19 +86,20 @@ class Loop:
                 self._save_after(error)
                 raise
 
-    def _open_environments(self, clock: int) -> None:
-        stream = open_training_stream(self.config, self.seeds, clock)
-        self.shield = Shield(self._environments.enter_context(stream))
-        self.pipeline = Pipeline(self.engine, self.shield, clock)  # type: ignore[arg-type]
-        self.scoreboard = Scoreboard(stream.count)
+    def _open_driver(self, clock: int) -> None:
+        if self.config.data:
+            self.driver = OfflineDriver(self.learner, clock)
+        else:
+            stream = open_training_stream(self.config, self.seeds, clock)
+            self.driver = HostDriver(self.learner, self._environments.enter_context(stream), clock)
 
     def _train(self) -> None:
-        envs_per_run, next_event = self.shield.count // len(self.recorders), 0
-        while self.pipeline.frames < self.config.frames:
-            if self.pipeline.frames >= next_event:
+        envs_per_run, next_event = self.config.environment.count // self.config.devices.hosts, 0
+        while self.driver.frames < self.config.frames:
+            if self.driver.frames >= next_event:
                 next_event = self._snapshot_and_evaluate(final=False)
-            for env, score, length in self.scoreboard.add(self.pipeline.advance()):
-                row = {"frames": self.pipeline.frames, "score": score, "length": length}
+            for env, score, length in self.driver.advance():
+                row = {"frames": self.driver.frames, "score": score, "length": length}
                 self.recorders[env // envs_per_run].episodes.append(row)
             self._log_save_or_stop()
         self._snapshot_and_evaluate(final=True)
@@ -101,18 +114,18 @@ class Loop:
         # A run that resumed from a save in mid-evaluation would not have the weights to repeat it.
         save_is_due = now - self._saved >= period and not self.examiner.is_playing
         log_is_due = now - self._logged >= LOG_SECONDS
-        votes = self.shield.failure is not None, self.guard.stop, save_is_due, log_is_due
+        votes = self.driver.failure is not None, self.guard.stop, save_is_due, log_is_due
         if self.config.devices.hosts > 1:
-            is_last = self.pipeline.frames >= self.config.frames
-            if self.pipeline.clock % STEPS_BETWEEN_HOST_VOTES and not is_last:
+            is_last = self.driver.frames >= self.config.frames
+            if self.driver.clock % STEPS_BETWEEN_HOST_VOTES and not is_last:
                 return
-            self.engine.wait()
+            self.learner.wait()
             votes = tuple(map(max, *hosts.gather(votes)))
         failed, stop, save, log = votes
         if failed:
             self.examiner.collect(wait=True)
             self._checkpoint()
-            raise self.shield.failure or RunError("an environment failed on another host")
+            raise self.driver.failure or RunError("an environment failed on another host")
         if stop:
             self._save_and_stop(stop)
         elif save:
@@ -122,24 +135,24 @@ class Loop:
 
     def _log(self) -> None:
         """Writes a row if there were steps since the last, and stops a run that has diverged."""
-        pipeline, frames = self.pipeline, self.pipeline.frames
+        driver, frames = self.driver, self.driver.frames
         new_frames = frames - self.recorders[0].progress.frames
         if not new_frames:
             return
-        rows = self.engine.take_metrics()
+        rows = self.learner.take_metrics()
         elapsed = self._tick()
         failed, new_steps = [], new_frames // self.config.frames_per_step
         # The rate before the first update would promise hours where there are days.
-        steady = pipeline.schedule.updates(pipeline.steps - new_steps) > 0
-        phase = "" if steady else "learning" if pipeline.updates else "warming up"
+        steady = self.learner.schedule.updates(driver.steps - new_steps) > 0
+        phase = "" if steady else "learning" if driver.updates else "warming up"
         for recorder, metrics in zip(self.recorders, rows, strict=True):
             progress, rate = recorder.progress, new_frames / elapsed
-            progress.clock, progress.frames, progress.finished = pipeline.clock, frames, False
+            progress.clock, progress.frames, progress.finished = driver.clock, frames, False
             if metrics.pop("dropped"):
                 failed.append(recorder)
             row = {
                 "frames": frames,
-                "updates": pipeline.updates,
+                "updates": driver.updates,
                 "seconds": round(progress.seconds, 3),
                 "frames_per_second": round(rate, 1),
             }
@@ -161,12 +174,16 @@ class Loop:
         """Does what is due at this frame count, and returns the next count at which any is."""
         self._log()
         self.examiner.collect(wait=True)
-        frames, snapshots = self.pipeline.frames, self.config.checkpoint.snapshots
+        frames, snapshots = self.driver.frames, self.config.checkpoint.snapshots
         for recorder in self.recorders:
             if any(recorder.progress.snapshot < at <= frames for at in snapshots):
                 recorder.snapshot()
         if due := self.examiner.due(frames, final):
             self._save_and_evaluate(due, final)
+        elif final and self.config.env == NO_ENV:
+            for recorder in self.recorders:
+                recorder.progress.finished = True
+                recorder.checkpoint()
         period = self.config.eval.period or self.config.frames
         return min([frames - frames % period + period, *(at for at in snapshots if at > frames)])
 
@@ -186,7 +203,7 @@ class Loop:
             # A simulator that opens only once: training's games are cut, as on resuming.
             self._environments.close()
             self.examiner.evaluate(due, final)
-            self._open_environments(self.pipeline.clock)
+            self._open_driver(self.driver.clock)
         self._tick()
         if saves and not self.examiner.is_playing:
             for recorder in self.recorders:
@@ -203,7 +220,7 @@ class Loop:
     def _save_and_stop(self, signal_number: int) -> None:
         self._checkpoint()
         raise Interrupted(
-            f"stopped and saved at {self.pipeline.frames:,} frames; the same command resumes",
+            f"stopped and saved at {self.driver.frames:,} frames; the same command resumes",
             signal_number or signal.SIGTERM,
         )
 
@@ -216,19 +233,19 @@ class Loop:
             error.add_note(f"the run is saved at {frames:,} frames, and the same command resumes")
 
     def _save_if_stuck_outside(self) -> None:
-        if self.config.devices.hosts == 1 and self.shield.freeze():
+        if self.config.devices.hosts == 1 and self.driver.freeze():
             self._checkpoint()
 
     def _stop_diverged(self, failed: list[Recorder]) -> None:
         for recorder in self.recorders:
             # Bad updates were dropped, so only a faulty optimiser can have spoilt the weights.
-            weights = jax.tree.leaves(self.engine.weights(recorder.member))
+            weights = jax.tree.leaves(self.learner.weights(recorder.member))
             if all(np.isfinite(leaf).all() for leaf in weights):
                 recorder.checkpoint()
         runs = [recorder.job.run for recorder in failed]
         kept = ", ".join(str(run.path) for run in runs if run.checkpoints())
         raise Diverged(
-            f"the loss or its gradient turned non-finite by frame {self.pipeline.frames:,}; "
+            f"the loss or its gradient turned non-finite by frame {self.driver.frames:,}; "
             + (f"the last good weights are in {kept}" if kept else "no good weights were saved"),
             runs,
         )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from distjax.config.build import checked, fill_head, normalised, with_head_sizes
@@ -10,18 +11,16 @@ from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError
 from distjax.config.folders import SWEEP_MARK, seed_folders
 from distjax.config.games import find_game
-from distjax.config.settings import MAX_COUNT, Config
+from distjax.config.settings import MAX_COUNT, NO_ENV, Config
 from distjax.config.spec import Spec
-from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, to_json
+from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, shown, to_json
 from distjax.envs import Description, canonical_name, describe, return_bounds
+from distjax.experience.datasets import open_dataset
 from distjax.runs import claim
 from distjax.runs.record import Job
 from distjax.runs.run import Run
 
-# These belong to a launch and not to a run, so they never come from a folder.
-_OF_THE_LAUNCH = re.compile(
-    r"seeds|out|checkpoint\.stall_seconds|devices\.(vmap|hosts|rank|coordinator)"
-)
+_PER_LAUNCH = {path for path, rules in SETTINGS.items() if rules.per_launch}
 # These values leave the choice to distjax, and a run keeps the one that was made for it.
 _AUTOMATIC = {"horizon": None, "name": None, "environment.backend": "auto"}
 
@@ -37,7 +36,9 @@ class Resolved(NamedTuple):
 def resolve(config: Config) -> Resolved:
     """Fills in what depends on the environment: its back end, its cap, a categorical support."""
     config = with_head_sizes(checked(config))
-    description = describe(config.env, config.environment)
+    description = (
+        _describe_data(config) if config.data else describe(config.env, config.environment)
+    )
     config = dataclasses.replace(
         config,
         env=description.env,
@@ -45,7 +46,7 @@ def resolve(config: Config) -> Resolved:
         horizon=config.horizon or config.frames,
         name=config.name or config.recipe,
     )
-    bounds = return_bounds(description, config.target.gamma)
+    bounds = config.env != NO_ENV and return_bounds(description, config.target.gamma)
     if config.head.kind == "categorical" and bounds:
         config = fill_head(config, {"v_min": bounds[0], "v_max": bounds[1]})
     check_mix(config)
@@ -53,6 +54,21 @@ def resolve(config: Config) -> Resolved:
     if config.frames > most:
         raise ConfigError(f"--frames can be at most {most:,} with this --environment.count")
     return Resolved(config, description.spec, description)
+
+
+def _describe_data(config: Config) -> Description:
+    """The environment to evaluate in, which must fit the data, or else that of the data alone."""
+    data, name = open_dataset(str(config.data)), f"--data {config.data}"
+    if data.rows < 2:
+        raise ConfigError(f"{name} holds no transition")
+    if data.clipped_rewards and not config.environment.clip_rewards:
+        raise ConfigError(f"{name} has only clipped rewards: set --environment.clip-rewards true")
+    if config.env == NO_ENV:
+        return Description(NO_ENV, config.environment, data.spec, None, data.observation_space)
+    found = describe(config.env, config.environment)
+    if not found.spec.fits(data.spec):
+        raise ConfigError(f"{name} has {data.spec}, and --env {found.env} has {found.spec}")
+    return found
 
 
 def seed_configs(config: Config) -> list[Config]:
@@ -74,6 +90,8 @@ def plan(config: Config, restart: bool = False) -> Job:
     given -= {path for path, value in _AUTOMATIC.items() if get(config, path) == value}
     # A copy of `Run.config` holds values for these that were meant for its own launch only.
     config = replace(config, dict.fromkeys({"horizon", "checkpoint.stall_seconds"} - given))
+    if config.data and run.path.resolve() == Path(config.data):
+        raise ConfigError(f"--out {run.path} holds the --data: choose another folder")
     if not run.exists():
         claim.check_is_empty(run.path)
     if restart or not run.exists():
@@ -87,7 +105,7 @@ def plan(config: Config, restart: bool = False) -> Job:
     earlier = run.config
     if config.recipe != earlier.recipe:
         raise claim.another_run(run, [f"the recipe was {earlier.recipe}, now {config.recipe}"])
-    if canonical_name(config.env) != earlier.env:
+    if _env_name(config) != earlier.env:
         raise claim.another_run(run, [f"--env was {earlier.env}, now {config.env}"])
     config, notes = _as_first_launched(config, given, run)
     given |= chosen(earlier) & _AUTOMATIC.keys()
@@ -100,16 +118,23 @@ def plan(config: Config, restart: bool = False) -> Job:
 
 def _job(config: Config, run: Run, given: set[str], notes: tuple[str, ...] = ()) -> Job:
     config, spec, found = resolve(config)
+    fingerprints = {"env": found.fingerprint} if found.fingerprint else {}
+    if config.data:
+        fingerprints["data"] = open_dataset(config.data).fingerprint
     return Job(
         config,
         spec,
         run,
-        frozenset(path for path in given if not _OF_THE_LAUNCH.fullmatch(path)),
-        {"env": found.fingerprint} if found.fingerprint else {},
+        frozenset(given - _PER_LAUNCH),
+        fingerprints,
         found.observation_space,
         notes + ((found.note,) if found.note else ()),
         found.is_own,
     )
+
+
+def _env_name(config: Config) -> str:
+    return NO_ENV if config.env == NO_ENV else canonical_name(config.env)
 
 
 def _altered(config: Config, other: Config, paths: set[str]) -> list[str]:
@@ -120,7 +145,7 @@ def _sibling(config: Config, given: set[str], run: Run) -> Run | None:
     """A run that the same command has begun: another seed, or in a sweep another Atari game."""
     if not re.fullmatch(r"seed-\d+", run.path.name):
         return None
-    asked = from_json(to_json(replace(config, {"env": canonical_name(config.env)})))
+    asked = from_json(to_json(replace(config, {"env": _env_name(config)})))
     folders, is_atari = run.path.parent.glob("seed-*"), find_game(asked.env)
     if is_atari and (run.path.parent.parent.parent / SWEEP_MARK).exists():
         folders = run.path.parent.parent.glob("*/seed-*")
@@ -128,7 +153,7 @@ def _sibling(config: Config, given: set[str], run: Run) -> Run | None:
         with contextlib.suppress(ConfigError):
             paths = (given | chosen(other.config)) - {"env", "seed", "frames"}
             same_kind = other.config.env == asked.env or (is_atari and find_game(other.config.env))
-            compared = {"recipe", *(path for path in paths if not _OF_THE_LAUNCH.fullmatch(path))}
+            compared = {"recipe", *(paths - _PER_LAUNCH)}
             if same_kind and not _altered(asked, other.config, compared):
                 return other
     return None
@@ -144,9 +169,8 @@ def _as_first_launched(config: Config, given: set[str], run: Run) -> tuple[Confi
     kept: dict[str, Any] = {
         path: get(earlier, path)
         for path in SETTINGS
-        if path not in (*given, "seed", "env")
+        if path not in (*given, *_PER_LAUNCH, "seed", "env")
         and (path in _AUTOMATIC or path not in chosen(earlier))
-        and not _OF_THE_LAUNCH.fullmatch(path)
     }
     if (
         "horizon" not in given | chosen(earlier)
@@ -155,7 +179,7 @@ def _as_first_launched(config: Config, given: set[str], run: Run) -> tuple[Confi
         kept["horizon"] = None  # the schedules stretch with the run
     today = with_head_sizes(config)
     outdated = [
-        f"{flag(path)} {value}"
+        f"{flag(path)} {shown(earlier, path)}"
         for path, value in kept.items()
         if get(today, path) not in (value, None) and path not in _AUTOMATIC
     ]

@@ -6,11 +6,10 @@ import dataclasses
 import errno
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from distjax.config.errors import RunError
@@ -22,9 +21,9 @@ from distjax.runs.record import Job, write_record
 from distjax.runs.run import Progress, Row
 from distjax.runs.storage import load_tree, save_tree
 from distjax.runtime import hosts
-from distjax.runtime.engine import Engine
-from distjax.training.checkpoint import restore_state, save_state
+from distjax.runtime.checkpoint import Heartbeat, restore_ring, restore_state, save_ring, save_state
 from distjax.training.evaluation.evaluator import Evaluation
+from distjax.training.learner import Learner
 
 CHECKPOINTS_KEPT = 2
 RECENT_EPISODES = 20
@@ -44,10 +43,10 @@ class Candidate(NamedTuple):
 
 
 class Recorder:
-    """The run at place `member` of an engine. Every host has one; only the lead's has logs."""
+    """The run at place `member` of a learner. Every host has one; only the lead's has logs."""
 
-    def __init__(self, job: Job, engine: Engine, member: int, on_step: Callable[[], None]) -> None:
-        self.job, self.engine, self.member, self._on_step = job, engine, member, on_step
+    def __init__(self, job: Job, learner: Learner, member: int, beat: Heartbeat) -> None:
+        self.job, self.learner, self.member, self._beat = job, learner, member, beat
         self.progress = Progress()
         self.episodes: list[Row] = []
         self._recent_scores: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
@@ -69,18 +68,19 @@ class Recorder:
         return statistics.fmean(self._recent_scores) if self._recent_scores else None
 
     def open(self, checkpoint: Archive | None) -> Path | None:
-        """Takes the engine and then the folder back to a checkpoint, or to the start.
+        """Takes the learner and then the folder back to a checkpoint, or to the start.
 
         Returns where the folder's later contents went, if it had any.
         """
         if checkpoint is not None:
-            restore_state(checkpoint.path, self.engine, self.member, self._on_step)
             self.progress = Progress(**checkpoint.facts)
+            restore_state(checkpoint.path, self.learner, self.member, self.progress.clock)
+            restore_ring(checkpoint.path, self.learner, self.member, self.job.spec, self._beat)
             self._newest, self._saved_progress = checkpoint, Progress(**checkpoint.facts)
             self._serial = int(checkpoint.path.name)
             if self.progress.best_frames is not None:
                 best = checkpoint.path / self.progress.best_part
-                self._best = load_tree(best, self.engine.shapes.train.params)
+                self._best = load_tree(best, self.learner.weights(self.member))
         hosts.barrier()
         if not hosts.is_lead():
             return None
@@ -109,7 +109,7 @@ class Recorder:
 
     def candidate(self, final: bool) -> Candidate:
         """This moment's weights."""
-        weights = self.engine.weights(self.member)
+        weights = self.learner.weights(self.member)
         return Candidate(weights, self.progress.frames, self.progress.seconds, final)
 
     def log_evaluation(self, evaluation: Evaluation, candidate: Candidate) -> None:
@@ -128,10 +128,10 @@ class Recorder:
     def snapshot(self) -> None:
         """Keeps the weights for good, with some states from the replay to probe them on."""
         self.progress.snapshot = frames = self.progress.frames
-        probes = self._draw_probes()
+        probes = self.learner.probes(self.member)
         path = self._snapshots / f"{frames:012}"
         with self._draft(path) as draft:
-            save_tree(draft / "weights", self.engine.weights(self.member))
+            save_tree(draft / "weights", self.learner.weights(self.member))
             if hosts.is_lead():
                 if len(probes):
                     np.save(draft / "probes.npy", probes)
@@ -156,7 +156,10 @@ class Recorder:
     def _save_arrays(self) -> None:
         path = self._checkpoints / f"{self._serial + 1:06}"
         with self._draft(path) as draft:
-            save_state(draft, self.engine, self.member, self._on_step)
+            save_state(draft, self.learner, self.member)
+            if not self.job.config.data:  # those frames are read from the data set again
+                clock = self.progress.clock
+                save_ring(draft, self.learner, self.member, self.job.spec, clock, self._beat)
             if self._best is not None and self.progress.best_part == "best":
                 save_tree(draft / "best", self._best)
             if hosts.is_lead():
@@ -167,21 +170,6 @@ class Recorder:
                 write_record(self.job, saved=True)
             for old in archive.numbered(self._checkpoints)[:-CHECKPOINTS_KEPT]:
                 archive.remove(old)
-
-    def _draw_probes(self) -> np.ndarray:
-        engine, config = self.engine, self.job.config
-        shards = config.devices.count
-        size = math.ceil(config.checkpoint.probes / shards) * shards
-
-        def draw(state: Any) -> Any:
-            return engine.step.replay.sample(state, jax.random.PRNGKey(0), size)
-
-        lifted = jax.jit(engine.placement.lift(draw), out_shardings=engine.placement.whole)
-        sample, index = (
-            jax.device_get(lifted(engine.state.replay)),
-            engine.placement.index(self.member),
-        )
-        return sample.batch.observation[index][sample.probabilities[index] > 0]
 
     @contextlib.contextmanager
     def _draft(self, path: Path) -> Iterator[Path]:

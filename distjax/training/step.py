@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from distjax.agents.agent import Agent, TrainState, UpdateInfo
-from distjax.agents.batch import Batch
-from distjax.agents.exploration import held_dice
-from distjax.experience.replay import Arrival, Priorities, Replay, ReplayState, Sample
-from distjax.networks.network import Params
-from distjax.ops.distribution import Distribution
-
-# In examples. A larger pass would take much memory, and its products would be no faster.
-LARGEST_TARGET_PASS = 1024
+from distjax.agents.numbers import pytree
+from distjax.agents.schedule import Ramp
+from distjax.experience import sharded
+from distjax.experience.priorities import Priorities
+from distjax.experience.replay import Arrival, Replay, ReplayState, Sample
+from distjax.networks.network import weight_sigmas
+from distjax.runtime.engine import changes
 
 
 class Keys(NamedTuple):
@@ -34,119 +33,176 @@ class Tally(NamedTuple):
 
 
 class LoopState(NamedTuple):
-    """One moment of a run."""
+    """One moment of a run.
+
+    Attributes:
+        store: The replay without its priorities, since learning changes only those.
+        explorer: The explorer's own state.
+        clock: Vector steps taken.
+    """
 
     train: TrainState
-    replay: ReplayState
+    store: ReplayState
+    priorities: Priorities
+    explorer: Any
+    clock: Int[Array, ""]
     keys: Keys
+    tally: Any
+
+    @property
+    def replay(self) -> ReplayState:
+        return self.store._replace(priorities=self.priorities)
+
+    def with_replay(self, replay: ReplayState) -> "LoopState":
+        return self._replace(store=replay._replace(priorities=None), priorities=replay.priorities)
+
+    @property
+    def frames(self) -> Any:
+        return self.store.ring.frames
 
     def with_frames(self, frames: Any) -> "LoopState":
-        """The same state around another array of frames, or around None."""
-        ring = self.replay.ring._replace(frames=frames)
-        return self._replace(replay=self.replay._replace(ring=ring))
+        return self._replace(
+            store=self.store._replace(ring=self.store.ring._replace(frames=frames))
+        )
+
+    def saved_parts(self) -> dict[str, Any]:
+        return {
+            "weights": self.train.params,
+            "learner": {"train": self.train._replace(params=None), "keys": self.keys},
+            "explorer": self.explorer,
+            "replay/steps": self.with_frames(None).replay,
+        }
+
+    def restored(self, parts: dict[str, Any], clock: Any) -> "LoopState":
+        train = parts["learner"]["train"]._replace(params=parts["weights"])
+        state = self._replace(train=train, keys=parts["learner"]["keys"], clock=clock)
+        return state._replace(explorer=parts["explorer"]).with_replay(parts["replay/steps"])
 
 
+@pytree("agent", "replay", "beta")
 @dataclass(frozen=True)
 class LoopStep:
-    """One vector step is `act`, and then `learn` while the emulators work."""
+    """One vector step is `act`, and then `learn` while the environments work.
+
+    Attributes:
+        beta: The importance exponent.
+        envs: The steps in one vector step.
+        batch: Transitions in an update.
+        joint_targets: Up to this many updates have their targets computed in one pass.
+    """
 
     agent: Agent
     replay: Replay
+    beta: Ramp
+    envs: int
+    batch: int
+    joint_targets: int = 1
 
     def init(self, seed: Array) -> LoopState:
         """The state before the first step."""
-        weights, act, learn = jax.random.split(jax.random.PRNGKey(seed), 3)
-        return LoopState(self.agent.init(weights), self.replay.init(), Keys(act, learn))
+        weights_key, *keys = jax.random.split(jax.random.PRNGKey(seed), 3)
+        train, replay, clock = self.agent.init(weights_key), self.replay.init(), jnp.int32(0)
+        explorer = self.agent.explorer.init(keys[0], self.envs, self.replay.spec)
+        state = LoopState(train, replay, replay.priorities, explorer, clock, Keys(*keys), None)
+        tally = jax.eval_shape(self.update, state, keys[1]).tally
+        return state.with_replay(replay)._replace(tally=jax.tree.map(jnp.zeros_like, tally))
 
-    def act(
-        self, replay: ReplayState, params: Params, key: Array, arrival: Arrival
-    ) -> tuple[ReplayState, Int[Array, " envs"]]:
+    def partitioning(self) -> LoopState:
+        """Only the replay is split over a mesh."""
+        return LoopState._make([sharded.REPLICATED] * 7).with_replay(sharded.STATE)
+
+    @changes("store", "priorities", "explorer", "clock", output=sharded.SPLIT)
+    def act(self, state: LoopState, arrival: Arrival) -> tuple[LoopState, Int[Array, " envs"]]:
         """Writes the step that has arrived, and picks the next actions."""
-        replay = self.replay.add(replay, arrival)
-        clock, hold = replay.ring.clock, self.agent.schedule.config.policy.hold
-        dice = held_dice(key, clock, self.replay.envs, hold) if hold > 1 else None
-        observations, key = self.replay.observation(replay), jax.random.fold_in(key, clock)
-        return replay, self.agent.act(params, observations, key, self._steps(replay), dice)
-
-    def learn(
-        self,
-        learner: tuple[TrainState, Priorities, Tally],
-        replay: ReplayState,
-        key: Array,
-        count: int,
-    ) -> tuple[TrainState, Priorities, Tally]:
-        """Runs `count` updates. The frames are only read, so no loop carries them."""
-        key = jax.random.fold_in(key, replay.ring.clock)
-        if self._targets_share_a_pass(count):
-            return self._learn_from_one_target_pass(learner, replay, key, count)
-
-        def body(index: Array, learner: Any) -> tuple[TrainState, Priorities, Tally]:
-            train, priorities, tally = learner
-            train, priorities, new = self.update(
-                train, replay._replace(priorities=priorities), jax.random.fold_in(key, index)
-            )
-            return train, priorities, jax.tree.map(jnp.add, tally, new)
-
-        return jax.lax.fori_loop(0, count, body, learner)
-
-    def update(
-        self, train: TrainState, replay: ReplayState, key: Array
-    ) -> tuple[TrainState, Priorities, Tally]:
-        """Draws a batch, learns from it, and gives it new priorities."""
-        sample, key = self._draw(replay, key)
-        train, info = self.agent.update(train, sample.batch, key, self._steps(replay))
-        priorities = self.replay.reprioritise(replay.priorities, sample.slots, info.priorities)
-        return train, priorities, _tally(info)
-
-    def _draw(self, replay: ReplayState, key: Array) -> tuple[Sample, Array]:
-        """A batch, and the key for its update."""
-        sample_key, update_key = jax.random.split(key)
-        schedule = self.agent.schedule
-        size, beta = schedule.config.replay.batch, schedule.beta(self._steps(replay))
-        return self.replay.sample(replay, sample_key, size, beta), update_key
-
-    def _targets_share_a_pass(self, count: int) -> bool:
-        """Whether the targets of `count` updates can be computed before the first, and should."""
-        config = self.agent.schedule.config
-        known_ahead = not self.replay.priority and not config.target.double
-        # Noise gives each update weights of its own, and IQN's products are large already.
-        # The patches torso has few weights to read, and is slower under `vmap`.
-        saves_work = (
-            config.network.noise == "none"
-            and self.agent.model.network.embedding is None
-            and config.network.torso != "patches"
+        state, _ = self.write(state, arrival)
+        observations, first = self.replay.observation(state.replay), jnp.asarray(arrival.first)
+        key, steps = jax.random.fold_in(state.keys.act, state.clock), self._steps(state)
+        actions, explorer = self.agent.explore(
+            state.train.params, state.explorer, observations, first, key, steps
         )
-        fits = count * config.replay.batch <= LARGEST_TARGET_PASS
-        return count > 1 and known_ahead and saves_work and fits
+        return state._replace(explorer=explorer), actions
 
-    def _learn_from_one_target_pass(
-        self,
-        learner: tuple[TrainState, Priorities, Tally],
-        replay: ReplayState,
-        key: Array,
-        count: int,
-    ) -> tuple[TrainState, Priorities, Tally]:
-        """The same updates, with the target network's weights read once for all of them."""
-        train, priorities, tally = learner
-        replay, steps = replay._replace(priorities=priorities), self._steps(replay)
+    @changes("store", "priorities", "clock")
+    def write(self, state: LoopState, arrival: Arrival) -> tuple[LoopState, None]:
+        """Adds a step to the replay."""
+        state = state.with_replay(self.replay.add(state.replay, arrival))
+        return state._replace(clock=state.clock + 1), None
 
-        def prepare(index: Array) -> tuple[Distribution, Batch, Array]:
-            (batch, *_), update_key = self._draw(replay, jax.random.fold_in(key, index))
-            return self.agent.bellman_target(train, batch, update_key, steps), batch, update_key
+    @changes("clock")
+    def tick(self, state: LoopState) -> tuple[LoopState, Array]:
+        """Counts a vector step without playing it. The output is ready once earlier updates are."""
+        return state._replace(clock=state.clock + 1), state.tally.kept + 1
 
-        def body(carry: Any, prepared: Any) -> tuple[tuple[TrainState, Tally], None]:
-            (train, tally), (target, batch, key) = carry, prepared
-            train, info = self.agent.update_towards(target, train, batch, key, steps)
-            return (train, jax.tree.map(jnp.add, tally, _tally(info))), None
+    @changes("store", "priorities")
+    def fill(self, state: LoopState, *steps: Array) -> tuple[LoopState, None]:
+        """See `Replay.filled`."""
+        return state.with_replay(self.replay.filled(state.replay, *steps)), None
 
-        (train, tally), _ = jax.lax.scan(body, (train, tally), jax.vmap(prepare)(jnp.arange(count)))
-        return train, priorities, tally
+    @changes("train", "priorities", "tally")
+    def learn(self, state: LoopState, count: int) -> tuple[LoopState, None]:
+        """Runs `count` updates. A GPU would ask the host about a loop of unknown length."""
+        key = jax.random.fold_in(state.keys.learn, state.clock)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count))
+        update, inputs = self.update, keys
+        if 1 < count <= self.joint_targets:
+            update, inputs = (
+                self._update_towards,
+                jax.vmap(self._with_target, (None, 0))(state, keys),
+            )
 
-    def _steps(self, replay: ReplayState) -> Array:
-        # As a float, since the product can pass 2³¹.
-        return jnp.float32(replay.ring.clock) * self.replay.envs
+        def body(learnt: dict[str, Any], given: Any) -> tuple[dict[str, Any], None]:
+            new = update(state._replace(**learnt), given)
+            return {name: getattr(new, name) for name in learnt}, None
+
+        # The frames are only read, so the loop does not carry them.
+        learnt = {"train": state.train, "priorities": state.priorities, "tally": state.tally}
+        return state._replace(**jax.lax.scan(body, learnt, inputs)[0]), None
+
+    def update(self, state: LoopState, key: Array) -> LoopState:
+        """Draws a batch, learns from it, and gives it new priorities."""
+        return self._update_towards(state, self._with_target(state, key))
+
+    @changes("train")
+    def sync_target(self, state: LoopState) -> tuple[LoopState, None]:
+        """Copies the online weights to the target network."""
+        return state._replace(train=self.agent.sync_target(state.train)), None
+
+    @changes("priorities")
+    def rerank(self, state: LoopState) -> tuple[LoopState, None]:
+        """See `Replay.rerank`."""
+        return state._replace(priorities=self.replay.rerank(state.priorities)), None
+
+    @changes("tally")
+    def take_tally(self, state: LoopState) -> tuple[LoopState, tuple[Tally, dict[str, Array]]]:
+        """Gives the tally and starts a new one. Also gives each noisy layer's mean abs(σ)."""
+        sigmas = {name: abs(x).mean() for name, x in weight_sigmas(state.train.params).items()}
+        return state._replace(tally=jax.tree.map(jnp.zeros_like, state.tally)), (
+            state.tally,
+            sigmas,
+        )
+
+    @changes()
+    def peek(self, state: LoopState, size: int) -> tuple[LoopState, Sample]:
+        """Some transitions, drawn without a trace on the run."""
+        return state, self.replay.sample(state.replay, jax.random.PRNGKey(0), size)
+
+    def _with_target(self, state: LoopState, key: Array) -> tuple[Sample, Any, Array]:
+        """A batch, its Bellman target, and the key for its update."""
+        (sample_key, key), steps = jax.random.split(key), self._steps(state)
+        sample = self.replay.sample(state.replay, sample_key, self.batch, self.beta(steps))
+        return sample, self.agent.bellman_target(state.train, sample.batch, key, steps), key
+
+    def _update_towards(self, state: LoopState, drawn: Any) -> LoopState:
+        (sample, target, key), steps = drawn, self._steps(state)
+        train, info = self.agent.update_towards(target, state.train, sample.batch, key, steps)
+        priorities = self.replay.reprioritise(state.priorities, sample.slots, info.priorities)
+        return state._replace(train=train, priorities=priorities, tally=_added(state.tally, info))
+
+    def _steps(self, state: LoopState) -> Array:
+        return jnp.float32(state.clock) * self.envs  # as a float, since it can pass 2³¹
 
 
-def _tally(info: UpdateInfo) -> Tally:
+def _added(tally: Tally | None, info: UpdateInfo) -> Tally:
     sums = jax.tree.map(lambda x: jnp.where(info.finite, x, 0), info.metrics)
-    return Tally(sums, jnp.int32(info.finite), jnp.int32(~info.finite))
+    new = Tally(sums, jnp.int32(info.finite), jnp.int32(~info.finite))
+    return new if tally is None else jax.tree.map(jnp.add, tally, new)

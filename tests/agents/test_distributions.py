@@ -26,6 +26,7 @@ HEADS = {
     "quantile": {"atoms": 8, "kappa": 0},
     "non-crossing": {"atoms": 8, "kappa": 0},
     "implicit": {"kappa": 0, "samples": 16, "policy_samples": 32},
+    "fqf": {"atoms": 8, "kappa": 0},
 }
 TOLERANCE = 0.15
 
@@ -80,3 +81,15 @@ def test_cvar_takes_the_safe_arm_and_neutrality_the_risky_one(tmp_path, kind):
     assert np.mean([row["score"] == 1 for row in run.episodes()[-500:]]) > 0.9
     assert distjax.load(run).act([0]).item() == 0
     assert distjax.load(run, {"policy.risk": "neutral"}).act([0]).item() == 1
+
+
+def test_fqf_moves_its_fractions_to_where_equal_ones_cannot_fit(tmp_path):
+    """Three equal atoms are at least 0.54 from SKEWED in W₁, and three weighted ones can be exact."""
+
+    def distance(rate):
+        head = {"kind": "fqf", "atoms": 3, "kappa": 0, "fraction_rate": rate}
+        locations, weights = learnt(tmp_path / str(rate), head)
+        return distjax.wasserstein(locations[1, 0], SKEWED[0], 1, weights[1, 0], SKEWED[1])
+
+    assert distance(0) > 0.4
+    assert distance(1e-4) < 0.3

@@ -10,6 +10,7 @@ import pytest
 import rlax
 
 import distjax
+from distjax.agents.exploration.dltv import DLTV
 from distjax.agents.target import GreedyTarget
 from tests.helpers import assert_trees_close, assert_trees_equal, random_batch
 
@@ -23,6 +24,7 @@ HEADS = {
     "quantile": {"atoms": 7},
     "non-crossing": {"atoms": 7},
     "implicit": {"samples": 7, "target_samples": 5, "policy_samples": 9},
+    "fqf": {"atoms": 7},
 }
 
 
@@ -156,16 +158,9 @@ def test_the_bonus_picks_the_targets_action_and_adds_nothing_to_it(double, bonus
     batch = distjax.Batch(None, None, jnp.ones(1), jnp.full(1, 0.5), None)
     # The spread action is 1.25 behind in both tables. Its σ₊² is 8 online and 2 in the target.
     online, target = [[6.75] * 4, [0, 2, 6, 14]], [[0, 1, 3, 7], [4] * 4]
-    result = GreedyTarget(double)(Table(), online, target, batch, KEY, bonus)
+    optimism = DLTV(bonus / float(distjax.dltv_schedule(1, 0)))
+    result = GreedyTarget(double, optimism)(Table(), online, target, batch, KEY)
     assert result.locations.tolist() == [expected]
-
-
-def test_dltv_adds_the_root_of_the_upper_variance():
-    model = build("quantile", atoms=4)[0].model
-    quantiles = jnp.float32([[[0, 1, 3, 7], [4, 4, 4, 4]]])  # means 2.75 and 4; σ₊² 2 and 0
-    assert model.greedy(quantiles).item() == 1
-    assert model.greedy(quantiles, bonus=0.88).item() == 1
-    assert model.greedy(quantiles, bonus=0.89).item() == 0
 
 
 def test_the_bonus_reaches_the_target_only_when_asked():

@@ -24,7 +24,7 @@ def test_btr_weighs_and_evaluates_as_its_authors_do():
 
 def test_btr_takes_as_many_random_actions_as_its_authors_exponential_decay():
     config = distjax.configure("btr", {"network.torso": "mlp"})
-    schedule = distjax.make_agent(config, distjax.Spec(shape=(4,), num_actions=2)).schedule
+    explorer = distjax.make_agent(config, distjax.Spec(shape=(4,), num_actions=2)).explorer
     steps = np.linspace(0, 25e6, 10_000)
     theirs = 0.01 + 0.99 * np.exp(-steps / 2e6)
-    assert float(schedule.epsilon(steps).mean()) == pytest.approx(theirs.mean(), rel=0.01)
+    assert float(explorer.epsilon(steps).mean()) == pytest.approx(theirs.mean(), rel=0.01)

@@ -12,11 +12,10 @@ import distjax
 from benchmarks import h100, hlo
 from distjax.ops.kernels.compiler import _if_known, compiler_options
 from distjax.runtime import memory, placement
-from distjax.runtime.engine import Engine
-from distjax.training import packs
-from distjax.training.drivers.host import Pipeline, open_training_stream
+from distjax.training.learner import Learner
 from distjax.training.plan import resolve
-from tests.helpers import assert_trees_close, assert_trees_equal, random_batch, small, tiny
+from distjax.training.step import LoopStep
+from tests.helpers import assert_trees_close, assert_trees_equal, driven, random_batch, small, tiny
 
 
 @pytest.fixture
@@ -41,17 +40,13 @@ def as_accelerator(monkeypatch):
 def test_an_accelerators_branches_learn_what_the_cpus_do(recipe, as_accelerator):
     settings = {"environment.count": 8, "network.hidden": 64, "replay.capacity": 400}
     settings |= {"replay.warmup": 64, "replay.batch": 8, "optimizer.kind": optax.sgd(1e-3)}
-    config, spec, _ = resolve(distjax.configure(recipe, settings, env="Pong"))
 
     def change_of_weights():
-        engine = Engine(config, spec, packs.place(config))
-        engine.start([0])
-        before = engine.weights(0)
-        with open_training_stream(config, [0], 0) as stream:
-            pipeline = Pipeline(engine, stream)
-            while pipeline.updates < 2:
-                pipeline.advance()
-        return optax.tree.sub(engine.weights(0), before)
+        with driven(distjax.configure(recipe, settings, env="Pong")) as driver:
+            before = driver.learner.weights(0)
+            while driver.updates < 2:
+                driver.advance()
+        return optax.tree.sub(driver.learner.weights(0), before)
 
     expected, taken = change_of_weights(), as_accelerator()
     error = optax.tree.norm(optax.tree.sub(change_of_weights(), expected))
@@ -85,20 +80,12 @@ class Card:
 
 
 def test_a_card_vmaps_as_many_seeds_as_its_memory_holds(tmp_path, monkeypatch, capsys):
-    config, spec, _ = resolve(small(None))
-    card = Card(2.5 * memory.memory_budget(Engine(config, spec, packs.place(config))).needed)
-    on_cpu, first_device = placement.OneDevice.__init__, jax.local_devices()[:1]
-
-    def on_card(self, device):
-        on_cpu(self, device)
-        self.devices = [card]
-
+    learner, first_device = Learner(*resolve(small(None))[:2]), jax.local_devices()[:1]
+    card = Card(2.5 * memory.memory_budget(learner, learner.compile_ahead().values()).needed)
     alone = distjax.train(small(tmp_path / "alone"))
-    monkeypatch.setattr(placement.OneDevice, "__init__", on_card)
+    monkeypatch.setattr(placement.OneDevice, "local_devices", [card])
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda: first_device)
-    put = jax.device_put
-    monkeypatch.setattr(jax, "device_put", lambda x, to=None: put(x, None if to is card else to))
     runs = distjax.train(small(tmp_path / "five", seeds=5))
     assert re.search("[234] of 5 seeds at a time", capsys.readouterr().out)
     assert_trees_close(distjax.load(runs[0]).params, distjax.load(alone).params, atol=1e-4)
@@ -111,21 +98,14 @@ def test_only_options_that_the_compiler_knows_are_passed():
 
 
 def test_the_updates_are_queued_before_the_actions_are_awaited(monkeypatch):
-    config, spec, _ = resolve(tiny(settings={"replay.warmup": 0, "target.period": 4}))
-    engine, calls = Engine(config, spec, packs.place(config)), []
-    engine.start([0])
-
-    def spy(owner, name):
-        method = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *x: calls.append(name) or method(*x))
-
-    with open_training_stream(config, [0], 0) as stream:
-        pipeline = Pipeline(engine, stream)
-        while not pipeline.updates:
-            pipeline.advance()
-        spy(engine, "learn"), spy(engine, "sync_target"), spy(engine.placement, "download")
-        pipeline.advance()
-    assert calls == ["learn", "sync_target", "download"]
+    with driven(tiny(settings={"replay.warmup": 0, "target.period": 4}), 1) as driver:
+        calls, run, download = [], Learner.run, placement.OneDevice.download
+        monkeypatch.setattr(Learner, "run", lambda *x, **k: calls.append(x[1]) or run(*x, **k))
+        monkeypatch.setattr(
+            placement.OneDevice, "download", lambda *x: calls.append(download) or download(*x)
+        )
+        driver.advance()
+    assert calls == [LoopStep.act, LoopStep.learn, LoopStep.sync_target, download]
 
 
 PROGRAM = """

@@ -7,7 +7,8 @@ import pytest
 import distjax
 from distjax.config.settings import EnvironmentSettings
 from distjax.envs import describe, open_stream
-from distjax.training.evaluation.evaluator import Evaluator, examiner
+from distjax.training.evaluation import examiner
+from distjax.training.evaluation.evaluator import Evaluator
 from distjax.training.plan import resolve
 from tests.helpers import SMALL, assert_trees_equal
 

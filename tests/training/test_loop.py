@@ -9,9 +9,11 @@ from tensorboardX.proto.event_pb2 import Event
 
 import distjax
 from distjax.envs import VectorStep
-from distjax.timing.bench import warm_pipeline
-from distjax.training.drivers.host import Pipeline
+from distjax.experience.sharded import REPLICATED
+from distjax.timing.bench import warm_driver
+from distjax.training.drivers.host import as_arrival
 from distjax.training.evaluation.scoreboard import Scoreboard
+from distjax.training.step import LoopStep
 from tests.helpers import assert_clean_logs, assert_trees_equal, contents, tiny
 
 
@@ -59,43 +61,48 @@ def test_rainbow_learns_cartpole(tmp_path):
 @pytest.mark.parametrize("envs", [1, 3, 8])
 def test_updates_and_target_copies_do_not_depend_on_the_environments(envs):
     settings = {"environment.count": envs, "target.period": 1200, "network.torso": "mlp"}
-    with warm_pipeline(tiny(recipe="dqn", settings=settings)) as (pipeline, _):
-        engine, copies = pipeline.engine, []
-        sync = engine.sync_target
-        engine.sync_target = lambda: (copies.append(pipeline.steps), sync())
-        while pipeline.steps < pipeline.schedule.warmup + 8400:
-            pipeline.advance()
-    assert engine.tally.kept == pipeline.updates == 2100
+    with warm_driver(tiny(recipe="dqn", settings=settings)) as (driver, _):
+        learner, copies = driver.learner, []
+        run = learner.run
+
+        def noting_copies(method, *inputs, **static):
+            copies.extend([driver.steps] * (method is LoopStep.sync_target))
+            return run(method, *inputs, **static)
+
+        learner.run = noting_copies
+        while driver.steps < driver.learner.schedule.warmup + 8400:
+            driver.advance()
+    assert learner.state.tally.kept == driver.updates == 2100
     assert copies == list(range(1200, 9400, 1200))
 
 
 def test_the_steady_loop_neither_recompiles_nor_uploads_anything_else(caplog, monkeypatch):
-    with warm_pipeline(tiny(settings={"environment.count": 3})) as (pipeline, _):
-        placement, moved = pipeline.engine.placement, []
+    with warm_driver(tiny(settings={"environment.count": 3})) as (driver, _):
+        placement, moved = driver.learner.placement, []
         for _ in range(8):
-            pipeline.advance()
+            driver.advance()
 
         def allowed(move):
-            def wrapper(array):
+            def wrapper(self, array):
                 moved.append(array.shape[0])
                 with jax.transfer_guard("allow"):
-                    return move(array)
+                    return move(self, array)
 
             return wrapper
 
-        upload = allowed(lambda array: jax.device_put(array, placement.whole))
-        monkeypatch.setattr(placement, "upload", upload)
-        monkeypatch.setattr(placement, "download", allowed(placement.download))
-        pipeline.advance()
+        upload = allowed(lambda _, array: jax.device_put(array, placement.sharding(REPLICATED)))
+        monkeypatch.setattr(type(placement), "upload", upload)
+        monkeypatch.setattr(type(placement), "download", allowed(type(placement).download))
+        driver.advance()
         moved.clear()
         with jax.log_compiles(), jax.transfer_guard("disallow_explicit"):
             caplog.set_level(logging.WARNING)
             for _ in range(100):
-                pipeline.advance()
+                driver.advance()
             assert not caplog.records
             monkeypatch.undo()
             with pytest.raises(Exception, match="Disallowed host-to-device"):
-                pipeline.advance()
+                driver.advance()
     # Each step, one arrival goes up and the actions come down.
     assert moved == [3] * 100 * (len(distjax.Arrival._fields) + 1)
 
@@ -103,15 +110,15 @@ def test_the_steady_loop_neither_recompiles_nor_uploads_anything_else(caplog, mo
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="NumPy's reads are hidden before 3.12")
 def test_the_steady_loop_reads_only_the_actions_back(monkeypatch):
     """On a CPU JAX's guard sees no such transfer, so the two ways to read an array are counted."""
-    with warm_pipeline(tiny(settings={"environment.count": 3})) as (pipeline, _):
-        kind, read = type(pipeline.engine.tally.kept), []
+    with warm_driver(tiny(settings={"environment.count": 3})) as (driver, _):
+        kind, read = type(driver.learner.state.tally.kept), []
         buffer, value = kind.__buffer__, kind._value.fget
         monkeypatch.setattr(kind, "__buffer__", lambda x, f: read.append(x.shape) or buffer(x, f))
         monkeypatch.setattr(kind, "_value", property(lambda x: read.append(x.shape) or value(x)))
         for _ in range(100):
-            pipeline.advance()
+            driver.advance()
         assert read == [(3,)] * 100
-        int(pipeline.engine.tally.kept)
+        int(driver.learner.state.tally.kept)
         assert read[100] == ()
 
 
@@ -130,10 +137,7 @@ def test_a_score_is_a_whole_games_and_unclipped():
 
 @pytest.mark.parametrize(("clip", "reward"), [(True, 1), (False, 7)])
 def test_the_replay_gets_clipped_rewards_and_a_lost_life_as_terminal(clip, reward):
-    pipeline = object.__new__(Pipeline)
-    pipeline._environment = tiny(settings={"environment.clip_rewards": clip}).environment
-    pipeline._step, pipeline._actions = step(7, life_lost=True), None
-    arrival = pipeline.arrival()
+    arrival = as_arrival(step(7, life_lost=True), None, clip)
     assert (arrival.reward[0], arrival.terminal[0], arrival.first[0]) == (reward, True, False)
 
 

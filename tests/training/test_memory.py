@@ -3,8 +3,7 @@ import pytest
 
 import distjax
 from distjax.runtime import hosts, memory
-from distjax.runtime.engine import Engine
-from distjax.training import packs
+from distjax.training.learner import Learner
 from distjax.training.plan import resolve
 from tests.helpers import small
 
@@ -22,7 +21,8 @@ def test_seeds_that_do_not_fit_together_take_turns(tmp_path, monkeypatch, capsys
     """There are two devices, which share the host's memory."""
     config = small(tmp_path, seeds=5, devices={"vmap": True})
     resolved, spec, _ = resolve(config)
-    one = memory.memory_budget(Engine(resolved, spec, packs.place(resolved)))
+    learner = Learner(resolved, spec)
+    one = memory.memory_budget(learner, learner.compile_ahead().values())
     monkeypatch.setattr(memory, "_free_on_host", lambda: room * one.needed)
     runs = distjax.train(config)
     assert f"{at_once} of 5 seeds at a time" in capsys.readouterr().out
@@ -32,7 +32,7 @@ def test_seeds_that_do_not_fit_together_take_turns(tmp_path, monkeypatch, capsys
 
 
 def test_a_device_that_runs_out_of_memory_gets_a_plain_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(Engine, "start", lambda *_: jax.numpy.zeros(2**48).block_until_ready())
+    monkeypatch.setattr(Learner, "start", lambda *_: jax.numpy.zeros(2**48).block_until_ready())
     with pytest.raises(distjax.RunError, match="another program may be using it"):
         distjax.train(small(tmp_path))
 

@@ -1,19 +1,20 @@
 """Every recipe, and some mixes, on Atari and for accelerators."""
 
+import json
+from pathlib import Path
+
 import jax
 import numpy as np
 import optax
 import pytest
 
 import distjax
-from distjax.runtime.engine import Engine
-from distjax.training.drivers.host import Pipeline, open_training_stream
-from distjax.training.packs import place
 from distjax.training.plan import resolve
-from tests.helpers import random_batch
+from tests.helpers import driven, random_batch
 
 SMALL = {
     "env": "Pong",
+    "environment.backend": "ale",
     "environment.count": 2,
     "network.hidden": 16,
     "replay.capacity": 200,
@@ -21,9 +22,14 @@ SMALL = {
     "replay.batch": 4,
     "replay.steps_per_update": 4,
 }
+# Of three updates by version 0.3.0: their mean loss, q and gradient norm, and how far they moved.
+FIRST_UPDATES = json.loads((Path(__file__).parents[1] / "fixtures/first-updates.json").read_bytes())
 MIXES = [
     ("rainbow", {"head.kind": "non-crossing", "policy.dltv": 5, "network.noise": "independent"}),
-    ("rainbow", {"head.kind": "implicit", "policy.risk": "cpw:0.71", "environment.backend": "ale"}),
+    (
+        "rainbow",
+        {"head.kind": "implicit", "policy.risk": "cpw:0.71", "environment.backend": "auto"},
+    ),
     ("double-dqn", {"head.kind": "categorical", "policy.dltv": 5, "network.noise": "factorised"}),
 ]
 
@@ -32,35 +38,28 @@ MIXES = [
     ("recipe", "settings"), [(recipe, {}) for recipe in distjax.RECIPES] + MIXES, ids=str
 )
 def test_it_updates_on_atari_and_lowers_for_accelerators(recipe, settings):
-    config, spec, _ = resolve(distjax.configure(recipe, SMALL | settings))
-    engine = Engine(config, spec, place(config))
-    engine.start([0])
-    before = engine.weights(0)
-    with open_training_stream(config, [0], 0) as stream:
-        pipeline = Pipeline(engine, stream)
-        while pipeline.updates < 3:
-            pipeline.advance()
+    with driven(distjax.configure(recipe, SMALL | settings)) as driver:
+        learner, config = driver.learner, driver.learner.config
+        before = learner.weights(0)
+        while driver.updates < 3:
+            driver.advance()
 
-    def both_halves(state, tally, arrival):
-        train, replay, keys = state
-        replay, actions = engine.step.act(replay, train.params, keys.act, arrival)
-        learner = train, replay.priorities, tally
-        return actions, engine.step.learn(learner, replay, keys.learn, 4)
+    def both_halves(state, arrival):
+        return jax.tree.leaves(learner.step.learn(learner.step.act(state, arrival)[0], 4))
 
-    export = jax.export.export(
-        jax.jit(lambda *a: jax.tree.leaves(both_halves(*a))), platforms=["cuda", "tpu"]
-    )
-    exported = export(engine.state, engine.tally, pipeline.arrival())
-    assert ("stablehlo.convolution" in exported.mlir_module()) == (recipe != "quick")
+    traced = jax.jit(both_halves).trace(learner.state, driver.arrival)
+    program = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert ("stablehlo.convolution" in program) == (recipe != "quick")
 
-    (metrics,) = engine.take_metrics()
+    (metrics,), change = learner.take_metrics(), optax.tree.sub(learner.weights(0), before)
     assert metrics.pop("dropped") == 0
     assert np.isfinite(list(metrics.values())).all()
     assert ("dltv_bonus" in metrics) == bool(config.policy.dltv)
     assert ("crossing_rate" in metrics) == (config.head.kind not in ("scalar", "categorical"))
-    assert all(
-        jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), before, engine.weights(0)))
-    )
+    assert all(leaf.any() for leaf in jax.tree.leaves(change))
+    if recipe in FIRST_UPDATES and not settings:
+        found = metrics["loss"], metrics["q"], metrics["gradient_norm"], optax.tree.norm(change)
+        np.testing.assert_allclose(found, FIRST_UPDATES[recipe], rtol=2e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("recipe", ["rainbow", "iqn"])

@@ -11,20 +11,21 @@ import pytest
 
 import distjax
 from distjax.runs.archive import numbered
-from distjax.runtime.engine import Engine
-from distjax.training import checkpoint, launch
-from distjax.training.drivers.host import Pipeline, open_training_stream
+from distjax.runtime import checkpoint
+from distjax.training import launch
+from distjax.training.drivers.host import HostDriver, open_training_stream
 from distjax.training.evaluation import examiner
-from distjax.training.packs import place
+from distjax.training.learner import Learner
 from tests.helpers import assert_clean_logs, assert_trees_equal, contents, start, tiny, wait_until
 
 
-def restored(run, archive=None):
-    """The state in a checkpoint, on the host."""
-    engine = Engine(run.config, run.spec, place(run.config))
-    engine.start([99])
-    checkpoint.restore_state((archive or run.checkpoints()[-1]).path, engine, 0, lambda: None)
-    return engine
+def restored(run, folder=None, clock=None):
+    """A learner with the state in a checkpoint: by default, the newest."""
+    folder, learner = folder or run.checkpoints()[-1].path, Learner(run.config, run.spec)
+    learner.start([99])
+    checkpoint.restore_state(folder, learner, 0, clock or run.progress().clock)
+    checkpoint.restore_ring(folder, learner, 0, run.spec, lambda: None)
+    return learner
 
 
 @pytest.fixture(scope="module")
@@ -42,16 +43,16 @@ def run(extended, tmp_path):
 
 def test_the_whole_state_comes_back_slab_by_slab(extended, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SLAB_BYTES", 100_000)
-    engine = restored(extended)
+    learner = restored(extended)
     with open_training_stream(extended.config, [0], 150) as stream:
-        pipeline = Pipeline(engine, stream, 150)
-        while pipeline.frames < 4500:  # past the end of the ring
-            pipeline.advance()
-    checkpoint.save_state(tmp_path, engine, 0, lambda: None)
+        driver = HostDriver(learner, stream, 150)
+        while driver.frames < 4500:  # past the end of the ring
+            driver.advance()
+    learner.take_metrics()
+    checkpoint.save_state(tmp_path, learner, 0)
+    checkpoint.save_ring(tmp_path, learner, 0, extended.spec, driver.clock, lambda: None)
     assert len(list(tmp_path.glob("replay/frames-*"))) == 4
-    again = restored(extended)
-    checkpoint.restore_state(tmp_path, again, 0, lambda: None)
-    assert_trees_equal(again.state, engine.state)
+    assert_trees_equal(restored(extended, tmp_path, driver.clock).state, learner.state)
 
 
 def test_an_extension_moves_its_horizon_and_cuts_games_as_truncations(run):

@@ -6,16 +6,15 @@ import socket
 import subprocess
 import sys
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import distjax
 from distjax.runs import archive
-from distjax.runtime.engine import Engine
-from distjax.training.packs import place
+from distjax.training.learner import Learner
 from distjax.training.plan import resolve
+from distjax.training.step import LoopStep
 from tests.helpers import (
     assert_clean_logs,
     assert_trees_close,
@@ -74,11 +73,10 @@ def test_importance_weights_stay_right_when_the_shards_differ():
 
 def test_no_frame_of_the_ring_leaves_its_device():
     config, spec, _ = resolve(tiny(settings={"devices.count": 2}))
-    engine = Engine(config, spec, place(config))
-    engine.start([0])
-    train, replay, keys = engine.state
-    assert [shard.data.shape[1] for shard in replay.ring.frames.addressable_shards] == [2, 2]
-    program = jax.jit(engine.step.update).lower(train, replay, keys.learn).compile().as_text()
+    learner = Learner(config, spec)
+    learner.start([0])
+    assert [shard.data.shape[1] for shard in learner.state.frames.addressable_shards] == [2, 2]
+    program = learner.compile(LoopStep.learn, count=1).as_text()
     moves = [line for line in program.splitlines() if " all-" in line or " collective-" in line]
     assert any("all-reduce" in line for line in moves)
     assert not any("u8[" in line for line in moves)

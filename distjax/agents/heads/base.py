@@ -1,15 +1,19 @@
 """What a head is: a map from raw outputs to a discrete distribution, and a loss on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
+
+if TYPE_CHECKING:
+    from distjax.agents.objectives.base import WeightedTerm
 
 Role = Literal["prediction", "target", "policy"]
 
@@ -39,6 +43,11 @@ class Loss(NamedTuple):
 class Head(ABC):
     """Subclasses set `outputs` and write `distribution` and `loss`; the rest has defaults."""
 
+    @classmethod
+    def from_settings(cls, **settings: Any) -> "Head":
+        """A built-in head, from the settings that its schema lists."""
+        return cls(**settings)
+
     @property
     @abstractmethod
     def outputs(self) -> int:
@@ -63,3 +72,25 @@ class Head(ABC):
     def taus(self, key: Array | None, batch: int, role: Role, risk: Risk) -> Array | None:
         """The `[batch, N]` quantile levels of one pass; fixed ones if there is no key."""
         return None
+
+    @property
+    def draws_taus(self) -> bool:
+        """Whether τ depend on the role, so that choosing a target's action needs its own pass."""
+        return self.embedding() is not None
+
+    def terms(self) -> "tuple[WeightedTerm, ...]":
+        """Terms that join the objective with this head. `forward` may read their parameters."""
+        return ()
+
+    def forward(
+        self,
+        params: Params,
+        features: Array,
+        streams: Callable[[Array | None], Array],
+        key: Array | None,
+        role: Role,
+        risk: Risk,
+    ) -> tuple[Array, Array | None]:
+        """Raw outputs and their τ. `streams` runs the layers after the torso at some τ."""
+        taus = self.taus(key, len(features), role, risk)
+        return streams(taus), taus

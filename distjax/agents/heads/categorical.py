@@ -1,6 +1,7 @@
 """C51's head (Bellemare et al. 2017): learnt weights on a fixed support."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from distjax.agents.heads.base import Head, Loss, Prediction
+from distjax.agents.numbers import pytree
 from distjax.ops.categorical import categorical_kl, categorical_loss, categorical_projection
 from distjax.ops.distribution import Distribution
 
 
+@pytree("v_min", "v_max")
 @dataclass(frozen=True)
 class CategoricalHead(Head):
     """Cross-entropy with the projected target, and the KL divergence as the priority."""
@@ -25,7 +28,9 @@ class CategoricalHead(Head):
         return self.atoms
 
     @property
-    def support(self) -> np.ndarray:
+    def support(self) -> Any:
+        if isinstance(self.v_min, jax.Array):
+            return jnp.linspace(self.v_min, self.v_max, self.atoms)
         return np.linspace(self.v_min, self.v_max, self.atoms, dtype=np.float32)
 
     def distribution(self, raw: Array) -> Distribution:

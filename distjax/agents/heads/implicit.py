@@ -10,11 +10,21 @@ from jaxtyping import Array
 
 from distjax.agents.heads.base import Role
 from distjax.agents.heads.quantile import QuantileHead
+from distjax.agents.numbers import pytree
 from distjax.networks.embedding import TauEmbedding
 from distjax.ops.quantile import quantile_midpoints
 from distjax.ops.risk import Risk
 
 
+def embedding_of(
+    embedding: Any, embedding_size: int, activation: Any, merge: Any, **others: Any
+) -> dict[str, Any]:
+    """A head's settings, with the four that describe τ's embedding turned into that module."""
+    module = TauEmbedding(embedding, embedding_size, activation, merge, parent=None)
+    return others | {"tau_embedding": module}
+
+
+@pytree("kappa")
 @dataclass(frozen=True)
 class ImplicitHead(QuantileHead):
     """Quantile regression at N (`atoms`) levels against N′; acting averages over K."""
@@ -23,10 +33,11 @@ class ImplicitHead(QuantileHead):
     target_samples: int = 64
     policy_samples: int = 32
     tau_embedding: Any = None
+    outputs = 1
 
-    @property
-    def outputs(self) -> int:
-        return 1
+    @classmethod
+    def from_settings(cls, **settings: Any) -> "ImplicitHead":
+        return cls(settings.pop("samples"), **embedding_of(**settings))
 
     def embedding(self) -> nn.Module:
         return self.tau_embedding or TauEmbedding(parent=None)

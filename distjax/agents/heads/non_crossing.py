@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from distjax.agents.heads.base import Loss, Prediction
 from distjax.agents.heads.quantile import QuantileHead
+from distjax.agents.numbers import pytree
 from distjax.ops.distribution import Distribution
 from distjax.ops.quantile import non_crossing_quantiles
 from distjax.ops.risk import Risk
@@ -17,6 +18,7 @@ from distjax.ops.risk import Risk
 INITIAL_SCALE = 1.0
 
 
+@pytree("kappa")
 @dataclass(frozen=True)
 class NonCrossingHead(QuantileHead):
     """N logits, a scale α and an offset β for each action (equations 18 and 19)."""

@@ -6,12 +6,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from distjax.agents.heads.base import Head, Loss, Prediction, Role
+from distjax.agents.numbers import pytree
 from distjax.ops.distribution import Distribution
 from distjax.ops.huber import quantile_huber_loss
 from distjax.ops.quantile import crossing_rate, quantile_midpoints
 from distjax.ops.risk import Risk
 
 
+@pytree("kappa")
 @dataclass(frozen=True)
 class QuantileHead(Head):
     """Quantile regression at the midpoints τ̂ᵢ = (i + ½) / N."""

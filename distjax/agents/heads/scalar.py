@@ -6,10 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from distjax.agents.heads.base import Head, Loss, Prediction
+from distjax.agents.numbers import pytree
 from distjax.ops.distribution import Distribution
 from distjax.ops.huber import huber_loss
 
 
+@pytree("kappa")
 @dataclass(frozen=True)
 class ScalarHead(Head):
     """The Huber loss of the TD error δ, with |δ| as the priority."""

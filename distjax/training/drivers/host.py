@@ -1,5 +1,6 @@
-"""Emulators and learner, overlapped, on one clock."""
+"""Steps environments from Python, while the device learns."""
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from distjax.config.settings import Config
 from distjax.envs import Stream, VectorStep, env_seeds, open_stream
 from distjax.experience.replay import Arrival
-from distjax.runtime.engine import Engine
+from distjax.training.drivers.base import Driver
+from distjax.training.evaluation.scoreboard import Episode, Scoreboard
+from distjax.training.learner import Learner
 
 
 def open_training_stream(config: Config, seeds: Sequence[int], clock: int) -> Stream:
@@ -19,46 +22,48 @@ def open_training_stream(config: Config, seeds: Sequence[int], clock: int) -> St
     return open_stream(config.env, config.environment, all_seeds)
 
 
-class Pipeline:
-    """The clock counts vector steps, resets included, so all seeds and hosts stay in step."""
+def as_arrival(step: VectorStep, actions: np.ndarray, clip_rewards: bool) -> Arrival:
+    """A step as the replay takes it."""
+    reward = step.reward.clip(-1, 1) if clip_rewards else step.reward
+    return Arrival(step.frame, actions, reward, step.first, step.terminated | step.life_lost)
 
-    def __init__(self, engine: Engine, stream: Stream, clock: int = 0) -> None:
-        self.engine, self.stream, self.clock = engine, stream, clock
-        self.schedule = engine.step.agent.schedule
-        self._environment = engine.config.environment
-        self._frames_per_step = engine.config.frames_per_step
-        self._actions = np.zeros(stream.count, np.int32)
-        self._step = stream.reset()
 
-    @property
-    def steps(self) -> int:
-        return self.clock * self._environment.count
+class HostDriver(Driver):
+    """After a `failure` each step only starts episodes, and so makes no transition.
 
-    @property
-    def frames(self) -> int:
-        return self.steps * self._frames_per_step
+    That way a host keeps in step with the others until all have agreed to save.
+    """
 
-    @property
-    def updates(self) -> int:
-        return self.schedule.updates(self.steps)
+    def __init__(self, learner: Learner, stream: Stream, clock: int = 0) -> None:
+        super().__init__(learner, clock)
+        self.stream, self._scoreboard = stream, Scoreboard(stream.count)
+        self._clip_rewards = learner.config.environment.clip_rewards
+        self.arrival = as_arrival(stream.reset(), np.zeros(stream.count, np.int32), False)
+        self._waiting, self._gate = False, threading.Lock()
 
-    def arrival(self) -> Arrival:
-        """The newest step as the replay takes it."""
-        step = self._step
-        reward = step.reward.clip(-1, 1) if self._environment.clip_rewards else step.reward
-        terminal = step.terminated | step.life_lost
-        return Arrival(step.frame, self._actions, reward, step.first, terminal)
+    def advance(self) -> list[Episode]:
+        chosen = self.learner.act(self.arrival)
+        # The updates are queued before the actions are awaited, so the device is never idle.
+        self._tick_and_learn()
+        actions = self.learner.placement.download(chosen)
+        if self.failure is None and (step := self._play(actions)) is not None:
+            self.arrival = as_arrival(step, actions, self._clip_rewards)
+            return self._scoreboard.add(step)
+        self.arrival = self.arrival._replace(first=np.ones(self.stream.count, bool))
+        return []
 
-    def advance(self) -> VectorStep:
-        """One vector step, with the updates and the target copy that it makes due."""
-        before, actions = self.steps, self.engine.act(self.arrival())
-        self.clock += 1
-        # These are queued before the actions are awaited, so the device never waits for the host.
-        if due := self.schedule.updates(self.steps) - self.schedule.updates(before):
-            self.engine.learn(due)
-        if self.schedule.target_copies(self.steps) > self.schedule.target_copies(before):
-            self.engine.sync_target()
-        self._actions = self.engine.placement.download(actions)
-        self.stream.send(self._actions)
-        self._step = self.stream.recv()
-        return self._step
+    def freeze(self) -> bool:
+        self._gate.acquire()
+        return self._waiting
+
+    def _play(self, actions: np.ndarray) -> VectorStep | None:
+        self._waiting = True
+        try:
+            self.stream.send(actions)
+            return self.stream.recv()
+        except (Exception, SystemExit) as error:
+            self.failure = error
+            return None
+        finally:
+            with self._gate:
+                self._waiting = False

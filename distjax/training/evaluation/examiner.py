@@ -8,11 +8,12 @@ import jax
 
 from distjax.config.games import find_game
 from distjax.config.machine import usable_cores
+from distjax.config.settings import NO_ENV
 from distjax.runtime import hosts
 from distjax.runtime.display import Display, count, score
-from distjax.runtime.engine import Engine
 from distjax.runtime.signals import Guard
 from distjax.training.evaluation.evaluator import Evaluation, Evaluator
+from distjax.training.learner import Learner
 from distjax.training.recorder import Candidate, Recorder
 
 CORES_FOR_BOTH = 4
@@ -27,9 +28,9 @@ class _Underway(NamedTuple):
     results: Future[list[Evaluation]]
 
 
-def overlaps_training(engine: Engine) -> bool:
+def overlaps_training(learner: Learner) -> bool:
     """Whether training goes on during an evaluation. A user's environment may not bear threads."""
-    config = engine.config
+    config = learner.config
     is_atari = find_game(config.env) is not None
     return is_atari and config.devices.hosts == 1 and usable_cores() >= CORES_FOR_BOTH
 
@@ -38,11 +39,11 @@ class Examiner:
     """It plays a copy of the weights with keys of its own, so training is the same without it."""
 
     def __init__(
-        self, recorders: Sequence[Recorder], engine: Engine, guard: Guard, display: Display
+        self, recorders: Sequence[Recorder], learner: Learner, guard: Guard, display: Display
     ) -> None:
-        self._recorders, self._engine = recorders, engine
+        self._recorders, self._learner = recorders, learner
         self._guard, self._display = guard, display
-        self._evaluator = Evaluator(engine.step.agent.model, engine.config)
+        self._evaluator = Evaluator(learner.step.agent.model, learner.config)
         self._thread = ThreadPoolExecutor(1)
         self._underway: _Underway | None = None
         self._closed = False
@@ -53,16 +54,18 @@ class Examiner:
 
     def due(self, frames: int, final: bool) -> list[Recorder]:
         """The runs that owe an evaluation at this frame count."""
+        if self._learner.config.env == NO_ENV:
+            return []
         if final:
             return [run for run in self._recorders if not run.progress.finished]
-        period = self._engine.config.eval.period
+        period = self._learner.config.eval.period
         due_at = frames - frames % period if period else 0
         return [run for run in self._recorders if run.progress.evaluated < due_at]
 
     def evaluate(self, due: list[Recorder], final: bool) -> None:
         """Plays and logs an evaluation, or starts one for `collect` to log."""
         candidates = {recorder: recorder.candidate(final) for recorder in due}
-        if overlaps_training(self._engine) and not final:
+        if overlaps_training(self._learner) and not final:
             self._underway = _Underway(candidates, self._thread.submit(self._play, candidates))
             return
         try:
@@ -88,8 +91,8 @@ class Examiner:
         self._thread.shutdown()
 
     def _play(self, candidates: dict[Recorder, Candidate]) -> list[Evaluation]:
-        settings, first = self._engine.config.eval, next(iter(candidates.values()))
-        device = self._engine.placement.devices[0]
+        settings, first = self._learner.config.eval, next(iter(candidates.values()))
+        device = self._learner.placement.device
         results = self._evaluator(
             [jax.device_put(candidate.weights, device) for candidate in candidates.values()],
             [recorder.job.config.seed for recorder in candidates],

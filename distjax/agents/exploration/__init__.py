@@ -1,0 +1,1 @@
+"""Explorers choose the actions that are played in training, one to a file."""

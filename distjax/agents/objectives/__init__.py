@@ -1,0 +1,1 @@
+"""The objective is a weighted sum of terms, one to a file."""
