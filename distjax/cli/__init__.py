@@ -1,13 +1,17 @@
 """The command line: parses arguments, calls the library, and prints its errors as one line."""
 
+import contextlib
+import os
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from distjax.cli import bench, evaluate, recipes, report, sweep, train, watch
 from distjax.cli.parsing import Parser
 from distjax.config.errors import DistjaxError, UserCodeError, one_line
+from distjax.sweeps import ERROR_FILE_VARIABLE
 
 # Each has SUMMARY, `add_arguments` and `run`, and imports JAX only once it runs.
 COMMANDS = {
@@ -32,20 +36,23 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         parsed = parser.parse_args(arguments)
         COMMANDS[parsed.command].run(parsed)
     except Exception as error:
-        _explain(error)
+        _report(error)
         sys.exit(getattr(error, "exit_code", 1))
     except KeyboardInterrupt:
         sys.exit(130)
     sys.exit(0)
 
 
-def _explain(error: Exception) -> None:
-    """One line, after the traceback of an error that did not come from a check."""
-    notes = getattr(error, "__notes__", [])  # the loop adds one to an error that it has saved after
+def _report(error: Exception) -> None:
+    """Prints one line, after a traceback if the error was unexpected or in the user's code."""
+    notes = getattr(error, "__notes__", [])  # training adds one if it saved after the error
     is_plain = isinstance(error, DistjaxError) or (isinstance(error, OSError) and not notes)
     if isinstance(error, UserCodeError):
         traceback.print_exception(error.__cause__)
     elif not is_plain:
         traceback.print_exception(error)
-    line = "; ".join([str(error) if is_plain else one_line(error), *notes])
-    print("distjax:", *line.split(), file=sys.stderr)
+    line = " ".join("; ".join([str(error) if is_plain else one_line(error), *notes]).split())
+    if file := os.environ.get(ERROR_FILE_VARIABLE):
+        with contextlib.suppress(OSError):  # the error may be a full disk
+            Path(file).write_text(line, encoding="utf-8", errors="backslashreplace")
+    print("distjax:", line, file=sys.stderr)

@@ -1,7 +1,9 @@
 """From an environment's name to its description and its stream."""
 
+import ctypes.util
 import functools
 import importlib
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,12 +25,12 @@ class Description:
 
     Attributes:
         env: The canonical name: `MsPacman`, `CartPole-v1` or `module:Name-v0`.
-        settings: With the back end and the cap decided.
+        settings: With the back end and the episode's step limit filled in.
         spec: Its observations and actions.
-        note: Why ale-py serves, where envpool was tried and cannot load.
-        observation_space: Of a Gymnasium environment, as JSON.
-        fingerprint: Of a Gymnasium environment's code and arguments.
-        is_own: It is neither an Atari game nor one of Gymnasium's.
+        note: Why ale-py is used, if envpool was tried and cannot load.
+        observation_space: A Gymnasium environment's observation space, as JSON.
+        fingerprint: A hash of a Gymnasium environment's code and arguments.
+        is_own: Whether it is the user's own: neither an Atari game nor one of Gymnasium's.
     """
 
     env: str
@@ -52,7 +54,7 @@ def canonical_name(env: str) -> str:
 def describe(env: str, settings: EnvironmentSettings) -> Description:
     """Resolves a name and its settings, and opens the environment once to see that it works.
 
-    The protocol is taken from `settings`, whatever the spelling implies.
+    The protocol is taken from `settings`, even if the name implies another.
 
     Raises:
         ConfigError: If the name is unknown, or no agent can play the environment here.
@@ -108,9 +110,14 @@ def _envpool_failure() -> str | None:
     except Exception as error:  # a missing system library or ROM folder is no ImportError
         if isinstance(error, ModuleNotFoundError) and str(error.name).split(".")[0] == "envpool":
             return f"envpool is not installed; {INSTALL_ENVPOOL}"
-        remedy = "install the system's EGL (libegl1)" if "EGL" in str(error) else "reinstall it"
+        remedy = "install the system's EGL (libegl1)" if _lacks_egl() else "reinstall it"
         return f"the extra distjax[envpool] cannot load ({one_line(error)}); {remedy}"
     return None
+
+
+@functools.cache  # the search starts a process
+def _lacks_egl() -> bool:
+    return sys.platform == "linux" and ctypes.util.find_library("EGL") is None
 
 
 def _describe_gymnasium(env: str, settings: EnvironmentSettings) -> Description:

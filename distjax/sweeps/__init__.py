@@ -1,1 +1,4 @@
-"""Many runs from one file, here or on Slurm. Nothing in the parent process opens a device."""
+"""Many runs from one TOML file, on this machine or on Slurm."""
+
+# A sweep sets this for each process that it starts: the file to which a failure's cause is written.
+ERROR_FILE_VARIABLE = "DISTJAX_ERROR_FILE"

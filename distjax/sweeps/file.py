@@ -5,7 +5,6 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,31 +15,10 @@ from distjax.config.values import SETTINGS, flatten, parse, truth
 MAX_RUNS = 100_000
 MAX_BYTES = 1 << 20
 _SYNONYMS = {
-    "recipe": "recipes", "game": "games", "env": "games", "envs": "games",
-    "variant": "variants",
+    "recipe": "recipes", "game": "games", "env": "games", "envs": "games", "variant": "variants",
 }  # fmt: skip
-_KEYS = (
-    "recipes",
-    "games",
-    "seed",
-    "seeds",
-    "settings",
-    "variants",
-    "pack",
-    "drop_replay",
-    "slurm",
-)
-_SLURM_KEYS = (
-    "partition",
-    "account",
-    "gpus",
-    "cpus",
-    "memory_gb",
-    "time",
-    "setup",
-    "jobs",
-    "extra",
-)
+_KEYS = "recipes", "games", "seed", "seeds", "settings", "variants", "pack", "drop_replay", "slurm"
+_SLURM_KEYS = "partition", "account", "gpus", "cpus", "memory_gb", "time", "setup", "jobs", "extra"
 
 
 class Variant(NamedTuple):
@@ -51,12 +29,11 @@ class Variant(NamedTuple):
     settings: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class SweepFile:
+class SweepFile(NamedTuple):
     """Every variant runs on every game with every seed, `pack` seeds to a process."""
 
     variants: list[Variant]
-    games: list[str]
+    games: list[str]  # empty if each variant's data gives its environment
     seeds: list[int]
     pack: int
     drop_replay: bool
@@ -73,37 +50,38 @@ def read_sweep(path: Path, overrides: Mapping[str, Any]) -> SweepFile:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        numbers = re.findall(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(numbers[-1]) - 1] if numbers else text[-40:]
+        # A curly quote or a no-break space is hard to see, so its line is shown with escapes.
+        odd = re.search(r"^[^#\n]*[^\w\x00-\x7f].*", text, re.MULTILINE)
+        where = f"; check {odd[0][:80]!a}" if odd else ""
         hint = 'it needs plain spaces, and straight quotes around names and counts such as "10M"'
-        raise ConfigError(f"{path} is not TOML: {error} in {line[:80]!a}; {hint}") from None
+        raise ConfigError(f"{path} is not TOML: {error}{where}; {hint}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
 def _sweep(document: dict[str, Any], overrides: dict[str, Any]) -> SweepFile:
-    top, loose = _split_keys(document, _KEYS)
-    shared = _settings(loose) | _settings(_table("settings", top.get("settings", {})))
+    top, shared = _keys_and_settings(document, _KEYS)
     if "env" in overrides:
         top["games"] = overrides.pop("env")
     if "seed" in top and "seeds" in top:
         raise ConfigError("give seed or seeds, not both")
-    seeds = _seeds(overrides.pop("seeds", top.get("seeds", _many(top.get("seed", 0)))))
+    seeds = _seeds(overrides.pop("seeds", top.get("seeds", _as_list(top.get("seed", 0)))))
     games = [game for name in _names(top.get("games", ())) for game in games_named(name)]
     tables = [{"recipes": top["recipes"]}] if "recipes" in top else []
-    tables += [_table("variants", table) for table in _many(top.get("variants", []))]
-    if not (tables and games and seeds):
-        missing = "recipes" if not tables else "games" if not games else "seeds"
-        raise ConfigError(f'no {missing}: write, say, recipes = ["dqn"], games = "Pong", seeds = 3')
+    tables += [_table("variants", table) for table in _as_list(top.get("variants", []))]
     variants: list[Variant] = []
     for table in tables:
-        room = MAX_RUNS // (len(games) * len(seeds)) - len(variants)
+        room = MAX_RUNS // (max(len(games), 1) * max(len(seeds), 1)) - len(variants)
         variants += _variants(table, shared, _settings(overrides), room)
+    offline = all(variant.settings.get("data") for variant in variants)
+    if not (variants and (games or offline) and seeds):
+        missing = "recipes" if not variants else "seeds" if games or offline else "games"
+        raise ConfigError(f'no {missing}: write, say, recipes = ["dqn"], games = "Pong", seeds = 3')
     return SweepFile(
         variants,
         games,
         seeds,
-        _whole("pack", top.get("pack", 1), least=1),
+        _integer("pack", top.get("pack", 1), least=1),
         truth("drop_replay", top.get("drop_replay", False)),
         _slurm(_table("slurm", top["slurm"])) if "slurm" in top else None,
     )
@@ -113,17 +91,16 @@ def _variants(
     table: dict[str, Any], shared: dict[str, Any], overrides: dict[str, Any], room: int
 ) -> list[Variant]:
     """One for each recipe and each combination of the settings that are lists."""
-    top, loose = _split_keys(table, ("recipes", "settings"))
+    top, own = _keys_and_settings(table, ("recipes", "settings"))
     recipes = _names(top.get("recipes", ()))
     if not recipes:
         raise ConfigError("every variant needs a recipe")
-    settings = shared | _settings(loose) | _settings(_table("settings", top.get("settings", {})))
-    settings |= overrides
+    settings = shared | own | overrides
     label = settings.pop("name", None)
+    if isinstance(sums := settings.get("objective.terms"), list):
+        settings["objective.terms"] = [" + ".join(map(str, _as_list(terms))) for terms in sums]
     grid = {
-        path: values
-        for path, values in settings.items()
-        if isinstance(values, list) and path != "checkpoint.snapshots"
+        p: x for p, x in settings.items() if isinstance(x, list) and p != "checkpoint.snapshots"
     }
     for path in (path for path, values in grid.items() if not values):
         raise ConfigError(f"{path} is an empty list")
@@ -134,17 +111,23 @@ def _variants(
         chosen = dict(zip(grid, values, strict=True))
         words = [recipe.lower()] if label is None or len(recipes) > 1 else []
         words += [] if label is None else [str(label)]
-        words += [f"{path}={str(value).lower()}" for path, value in chosen.items()]
+        words += [_label(path, value) for path, value in chosen.items()]
         variants.append(Variant(" ".join(words), recipe, settings | chosen))
     return variants
 
 
-def _split_keys(table: dict[str, Any], keys: Iterable[str]) -> tuple[dict, dict]:
-    """The table's own keys in their one spelling, and the rest, which must be settings."""
+def _label(path: str, value: Any) -> str:
+    """A swept value in a variant's name: lower case, but for calls, terms and paths."""
+    keeps_case = "(" in str(value) or path in ("objective.terms", "data")
+    return f"{path}={value if keeps_case else str(value).lower()}"
+
+
+def _keys_and_settings(table: dict[str, Any], keys: Iterable[str]) -> tuple[dict, dict]:
+    """The table's values for `keys`, and its settings, whether in `[settings]` or beside it."""
     own, rest = {}, {}
     groups = {path.partition(".")[0] for path in SETTINGS}
     for typed, value in table.items():
-        key = _spelling(typed)
+        key = _canonical_key(typed)
         if key in own:
             raise ConfigError(f"{key} is given twice")
         if key in keys:
@@ -153,17 +136,17 @@ def _split_keys(table: dict[str, Any], keys: Iterable[str]) -> tuple[dict, dict]
             rest[typed] = value
         else:
             raise unknown("key", typed, [*keys, *SETTINGS])
-    return own, rest
+    return own, _settings(rest) | _settings(_table("settings", own.get("settings", {})))
 
 
-def _spelling(typed: str) -> str:
+def _canonical_key(typed: str) -> str:
     key = typed.strip().lower().replace("-", "_")
     return _SYNONYMS.get(key, key)
 
 
 def _settings(table: Mapping[str, Any]) -> dict[str, Any]:
     for key in table:
-        if _spelling(key) in _KEYS:
+        if _canonical_key(key) in _KEYS:
             raise ConfigError(f"{key} belongs at the top of the file, before any [table]")
     settings = flatten(table)
     if "out" in settings:
@@ -176,8 +159,8 @@ def _slurm(table: dict[str, Any]) -> dict[str, Any]:
     for key in options.keys() - set(_SLURM_KEYS):
         raise unknown("[slurm] key", key, _SLURM_KEYS)
     for key in options.keys() & {"gpus", "cpus", "memory_gb", "jobs"}:
-        options[key] = _whole(key, options[key], least=0 if key == "gpus" else 1)
-    options["setup"] = [str(line) for line in _many(options.get("setup", []))]
+        options[key] = _integer(key, options[key], least=0 if key == "gpus" else 1)
+    options["setup"] = [str(line) for line in _as_list(options.get("setup", []))]
     options["extra"] = _table("slurm.extra", options.get("extra", {}))
     return options | {"time": _minutes(options.get("time", "24h"))}
 
@@ -194,18 +177,18 @@ def _minutes(limit: Any) -> int:
 
 
 def _seeds(given: Any) -> list[int]:
-    """A list of seeds, or how many."""
+    """The seeds, from a list of them or from their number."""
     if isinstance(given, list) or "," in str(given):
         return sorted({parse("seed", seed) for seed in _names(given)})
     return list(range(parse("seeds", given)))
 
 
 def _names(given: Any) -> list[str]:
-    words = (word.strip() for item in _many(given) for word in str(item).split(","))
+    words = (word.strip() for item in _as_list(given) for word in str(item).split(","))
     return list(dict.fromkeys(filter(None, words)))
 
 
-def _many(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
@@ -215,7 +198,7 @@ def _table(key: str, given: Any) -> dict[str, Any]:
     return given
 
 
-def _whole(key: str, given: Any, least: int) -> int:
+def _integer(key: str, given: Any, least: int) -> int:
     if not str(given).isdecimal() or int(given) < least:
         raise ConfigError(f"{key} takes a whole number from {least}, not {given!r}")
     return int(given)

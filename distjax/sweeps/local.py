@@ -1,6 +1,5 @@
 """Runs a sweep's tasks on this machine, one process to a device."""
 
-import collections
 import os
 import subprocess
 import time
@@ -9,10 +8,10 @@ from collections.abc import Callable
 from distjax.config.errors import ConfigError
 from distjax.runtime.signals import Guard, Interrupted
 from distjax.sweeps import probe
-from distjax.sweeps.tasks import Task, deserves_another_try
+from distjax.sweeps.tasks import Task, should_retry
 
 POLL_SECONDS = 0.1
-BUSY_SHARE = 0.15  # of a GPU's memory; a desktop takes less
+BUSY_SHARE = 0.15  # a GPU with this share of its memory in use is busy; a desktop takes less
 
 
 def device_slots(platform: str, devices_per_run: int) -> list[dict[str, str]]:
@@ -28,12 +27,9 @@ def device_slots(platform: str, devices_per_run: int) -> list[dict[str, str]]:
 
 
 def _idle_gpus() -> list[str]:
-    query = [
-        "nvidia-smi",
-        "--query-gpu=uuid,memory.used,memory.total",
-        "--format=csv,noheader,nounits",
-    ]
-    gpus = (line.split(", ") for line in subprocess.check_output(query, text=True).splitlines())
+    query = "nvidia-smi --query-gpu=uuid,memory.used,memory.total --format=csv,noheader,nounits"
+    lines = subprocess.check_output(query.split(), text=True).splitlines()
+    gpus = (line.split(", ") for line in lines)
     return [
         name
         for name, used, total in gpus
@@ -42,37 +38,35 @@ def _idle_gpus() -> list[str]:
 
 
 def run_here(tasks: list[Task], jobs: int | None, say: Callable[[str], None]) -> None:
-    """Runs them all, past any that fail. A signal saves and stops those that are running."""
+    """Runs every task, even if some fail. A signal saves and stops those that are running."""
     platform = probe.local_platform()
     per_run = max(task.entries[0].job.config.devices.count for task in tasks)
     free = device_slots(platform, per_run)
     if jobs is not None:
         free = free[:jobs] if platform != "cpu" else free * jobs
-    waiting = tasks[::-1]
-    tries: collections.Counter[int] = collections.Counter()
-    running: dict[subprocess.Popen, tuple[Task, dict[str, str]]] = {}
+    waiting = [(task, 1) for task in reversed(tasks)]
+    running: dict[subprocess.Popen, tuple[Task, int, dict[str, str]]] = {}
     with Guard() as guard:
         guard.catch_signals()
         try:
             while (waiting or running) and not guard.signal:
                 while waiting and free:
-                    task, slot = waiting.pop(), free.pop()
-                    running[task.start(os.environ | slot)] = task, slot
+                    (task, tries), slot = waiting.pop(), free.pop()
+                    running[task.start(slot)] = task, tries, slot
                     say(f"started {', '.join(entry.label for entry in task.entries)}")
                 time.sleep(POLL_SECONDS)
                 for process in [process for process in running if process.poll() is not None]:
-                    task, slot = running.pop(process)
+                    task, tries, slot = running.pop(process)
                     task.finish(process.returncode)
                     free.append(slot)
-                    tries[id(task)] += 1
-                    if deserves_another_try(process.returncode, tries[id(task)]):
-                        waiting.append(task)
+                    if should_retry(process.returncode, tries):
+                        waiting.append((task, tries + 1))
                     for entry in task.entries:
                         say(f"{entry.state()} {entry.label}")
         finally:
             for process in running:
                 process.terminate()
-            for process, (task, _) in running.items():
+            for process, (task, *_) in running.items():
                 task.finish(process.wait())
     if guard.signal:
         raise Interrupted("stopped and saved; the same command resumes the sweep", guard.signal)

@@ -1,11 +1,13 @@
 """A sweep's runs, their state on disk, and the processes that train them."""
 
+import collections
+import hashlib
 import itertools
-import re
+import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,131 +21,147 @@ from distjax.runs.lock import is_locked
 from distjax.runs.record import Job
 from distjax.runs.run import Run
 from distjax.runtime.signals import STALLED_EXIT_CODE
+from distjax.sweeps import ERROR_FILE_VARIABLE
 from distjax.sweeps.file import SweepFile, Variant
 from distjax.training.plan import plan
 
 LOG_FOLDER = "logs"
-# Nobody watches a sweep, so a run that hangs is ended.
-STALL_SECONDS, TRIES_AFTER_A_STALL = 1800, 2
+MAX_NAME_BYTES = 255
+# Nobody watches a sweep, so a run that hangs is ended. The machine is usually to blame, so it is
+# then tried again.
+STALL_SECONDS, RETRIES_AFTER_A_STALL = 1800, 2
 
 
 class Entry(NamedTuple):
-    """One run of a sweep.
-
-    Attributes:
-        label: Its folder, from the sweep's.
-        refusal: Why the run in that folder cannot be resumed, if it cannot.
-    """
+    """One run of a sweep."""
 
     variant: Variant
+    game: str | None  # None if the environment comes from the variant's data
     job: Job
-    label: str
-    refusal: str | None = None
+    label: str  # its folder, relative to the sweep's
+    refusal: str | None = None  # why the run in that folder cannot be resumed
+    queued: bool = False  # on Slurm
 
-    def note(self, kind: str) -> Path:
-        """The file that holds this run's `failed` message, its `slurm` job or its `log`."""
-        return self.job.run.path.parents[2] / LOG_FOLDER / f"{self.label}.{kind}"
+    def file(self, suffix: str) -> Path:
+        """Its output (`log`), Slurm job id (`slurm`), or cause of failure (`error`, `failed`)."""
+        return self.job.run.path.parents[2] / LOG_FOLDER / f"{self.label}.{suffix}"
 
-    def state(self, queued: frozenset[str] = frozenset()) -> str:
+    def state(self) -> str:
         """running, refused, finished, queued, failed, stopped or waiting."""
-        progress, job_id = self.job.run.progress(), self.note("slurm")
         if is_locked(self.job.run.path):
             return "running"
         if self.refusal:
             return "refused"
         if claim.says_finished(self.job):
             return "finished"
-        if job_id.exists() and job_id.read_text() in queued:
+        if self.queued:
             return "queued"
-        if self.note("failed").exists():
+        if self.file("failed").exists():
             return "failed"
-        return "stopped" if progress.frames else "waiting"
+        return "stopped" if self.job.run.progress().frames else "waiting"
 
 
 def entries(sweep: SweepFile, out: Path) -> list[Entry]:
     """Every run, with its settings checked against its environment and its folder."""
+    names = {variant.name for variant in sweep.variants}
+    uses = collections.Counter(folder_name(name).lower() for name in names)
+    folders = {x: _variant_folder(x, uses[folder_name(x).lower()] > 1, out) for x in names}
     found: dict[str, Entry] = {}
-    for variant, game, seed in itertools.product(sweep.variants, sweep.games, sweep.seeds):
+    games: list[str | None] = [*sweep.games] or [None]
+    for variant, game, seed in itertools.product(sweep.variants, games, sweep.seeds):
         try:
-            entry = _entry(variant, game, seed, out)
+            entry = _entry(variant, game, seed, out / folders[variant.name])
         except ConfigError as error:
-            error.args = (f"{variant.name} on {game}: {error}",)
+            error.args = (f"{variant.name} on {game or variant.settings['data']}: {error}",)
             raise
         if found.setdefault(entry.label.lower(), entry).variant != variant:
             raise ConfigError(f"two variants would share {entry.label}: give each a name")
     return list(found.values())
 
 
-def _entry(variant: Variant, game: str, seed: int, out: Path) -> Entry:
-    config = unchecked(variant.recipe, variant.settings | {"env": game, "name": variant.name})
+def _variant_folder(name: str, clashes: bool, out: Path) -> str:
+    """The name as a folder, with a hash if it is too long or another variant's would be the same.
+
+    A variant that has begun keeps its folder when others are added to the file or taken from it.
+    """
+    plain, digest = folder_name(name), hashlib.sha256(name.encode()).hexdigest()[:8]
+    hashed = f"{plain.encode()[: MAX_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
+    if len(plain.encode()) > MAX_NAME_BYTES or (out / hashed).exists():
+        return hashed
+    begun = (run for run in map(Run, (out / plain).glob("*/seed-*")) if run.exists())
+    return hashed if clashes and all(run.config.name != name for run in begun) else plain
+
+
+def _entry(variant: Variant, game: str | None, seed: int, folder: Path) -> Entry:
+    given = variant.settings | {"name": variant.name} | ({"env": game} if game else {})
+    config = unchecked(variant.recipe, given)
     place = config.env + "-sticky" * (config.environment.protocol == "sticky")
-    label = f"{folder_name(variant.name)}/{folder_name(place)}/seed-{seed}"
-    config = replace(config, {"seed": seed, "out": out / label})
+    label = f"{folder.name}/{folder_name(place)}/seed-{seed}"
+    config = replace(config, {"seed": seed, "out": folder.parent / label})
     try:
-        return Entry(variant, plan(config), label)
+        return Entry(variant, game, plan(config), label)
     except claim.Occupied as refusal:
-        return Entry(variant, plan(config, restart=True), label, str(refusal))
+        return Entry(variant, game, plan(config, restart=True), label, str(refusal))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """One `distjax train` process, for consecutive seeds of one variant on one game."""
 
-    entries: tuple[Entry, ...]
+    entries: list[Entry]
     drop_replay: bool
 
     def command(self) -> list[str]:
-        variant, job, *_ = self.entries[0]
+        variant, game, job, *_ = self.entries[0]
         config, seeds = job.config, len(self.entries)
         settings = {"checkpoint.stall_seconds": STALL_SECONDS} | variant.settings
-        settings |= {
-            "name": variant.name,
-            "env": config.env,
-            "environment.protocol": config.environment.protocol,
-            "seed": config.seed,
-            "seeds": seeds,
-            "out": job.run.path if seeds == 1 else job.run.path.parent,
-        }
+        if game:
+            settings |= {"env": config.env, "environment.protocol": config.environment.protocol}
+        out = job.run.path if seeds == 1 else job.run.path.parent
+        settings |= {"name": variant.name, "seed": config.seed, "seeds": seeds, "out": out}
         flags = [
             f"{flag(path)}={' '.join(map(str, value)) if isinstance(value, list) else value}"
             for path, value in settings.items()
         ]
         return [sys.executable, "-m", "distjax", "train", variant.recipe, *flags]
 
-    def start(self, environment: Mapping[str, str] | None = None) -> subprocess.Popen:
+    def start(self, variables: Mapping[str, str]) -> subprocess.Popen:
         """Starts it in its own process group, so that only its parent tells it to stop."""
-        log = self.entries[0].note("log")
+        log, error = self.entries[0].file("log"), self.entries[0].file("error")
         log.parent.mkdir(parents=True, exist_ok=True)
-        for entry in self.entries:
-            entry.note("failed").unlink(missing_ok=True)
+        for stale in (error, *(entry.file("failed") for entry in self.entries)):
+            stale.unlink(missing_ok=True)
         with log.open("ab") as output:
             return subprocess.Popen(
                 self.command(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=environment,
+                env={**os.environ, **variables, ERROR_FILE_VARIABLE: str(error)},
                 start_new_session=True,
             )
 
     def finish(self, exit_code: int) -> None:
-        """Records how the process ended."""
-        log = self.entries[0].note("log")
-        lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or [""]
-        cause = f"killed by signal {-exit_code}" if exit_code < 0 else lines[-1]
-        cause = "it stopped making progress" if exit_code == STALLED_EXIT_CODE else cause
+        """Records why each unfinished run failed, unless the process was asked to stop."""
+        log, error = self.entries[0].file("log"), self.entries[0].file("error")
+        cause = error.read_text(encoding="utf-8", errors="replace") if error.exists() else ""
+        error.unlink(missing_ok=True)
+        if exit_code < 0:
+            cause = f"killed by signal {-exit_code}"
+        elif exit_code == STALLED_EXIT_CODE:
+            cause = "it stopped making progress"
+        message = f"{cause or f'it exited with status {exit_code}'} (see {log})"
         for entry in self.entries:
             if entry.state() == "finished":
                 if self.drop_replay:
-                    Run(entry.job.run).drop_replay()
+                    Run(entry.job.run).drop_replay()  # read afresh, now that it has trained
             elif not was_stopped(exit_code):
-                message = f"{re.sub('^distjax: ', '', cause)} (see {log})"
-                entry.note("failed").write_text(message, encoding="utf-8")
+                entry.file("failed").write_text(message, encoding="utf-8")
 
 
-def deserves_another_try(exit_code: int, tries: int) -> bool:
-    """A stall is the machine's doing more often than the run's."""
-    return exit_code == STALLED_EXIT_CODE and tries <= TRIES_AFTER_A_STALL
+def should_retry(exit_code: int, tries: int) -> bool:
+    """Whether a process stalled, and has retries left."""
+    return exit_code == STALLED_EXIT_CODE and tries <= RETRIES_AFTER_A_STALL
 
 
 def was_stopped(exit_code: int) -> bool:
@@ -151,17 +169,13 @@ def was_stopped(exit_code: int) -> bool:
     return exit_code in (-signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGINT)
 
 
-def tasks(todo: list[Entry], sweep: SweepFile) -> Iterator[Task]:
-    """Packs neighbouring seeds into processes."""
-    pack: list[Entry] = []
+def tasks(todo: list[Entry], sweep: SweepFile) -> list[Task]:
+    """Groups consecutive seeds of one variant and game, up to `sweep.pack` to a process."""
+    found: list[Task] = []
+    next_seed = None
     for entry in todo:
-        follows = pack and (pack[-1].job.run.path.parent, pack[-1].job.config.seed + 1) == (
-            entry.job.run.path.parent,
-            entry.job.config.seed,
-        )
-        if pack and (len(pack) == sweep.pack or not follows):
-            yield Task(tuple(pack), sweep.drop_replay)
-            pack = []
-        pack.append(entry)
-    if pack:
-        yield Task(tuple(pack), sweep.drop_replay)
+        if entry.job.run.path != next_seed or len(found[-1].entries) == sweep.pack:
+            found.append(Task([], sweep.drop_replay))
+        found[-1].entries.append(entry)
+        next_seed = entry.job.run.path.with_name(f"seed-{entry.job.config.seed + 1}")
+    return found

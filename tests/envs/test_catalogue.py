@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence, Text,
 
 from distjax.config.errors import ConfigError
 from distjax.config.settings import EnvironmentSettings
-from distjax.envs import describe, open_stream
+from distjax.envs import catalogue, describe, open_stream
 
 
 def refusal(env, **settings):
@@ -98,20 +98,21 @@ def test_a_back_end_that_does_not_fit(env, backend):
 
 
 @pytest.mark.parametrize(
-    ("error", "words"),
+    ("error", "lacks_egl", "words"),
     [
-        (ModuleNotFoundError(name="envpool"), "not installed"),
-        (ImportError("libEGL.so.1: cannot open\nshared object file"), "libegl1"),
-        (FileNotFoundError("roms"), "FileNotFoundError: roms"),
+        (ModuleNotFoundError(name="envpool"), True, "not installed"),
+        (ImportError("cannot open\nshared object file"), True, "libegl1"),
+        (FileNotFoundError("EGL"), False, "FileNotFoundError: EGL); reinstall it"),
     ],
 )
-def test_ale_serves_when_envpool_cannot_load(monkeypatch, error, words):
+def test_ale_serves_when_envpool_cannot_load(monkeypatch, error, lacks_egl, words):
     def import_module(name, *rest, real=importlib.import_module):
         if name.startswith("envpool"):
             raise error
         return real(name, *rest)
 
     monkeypatch.setattr(importlib, "import_module", import_module)
+    monkeypatch.setattr(catalogue, "_lacks_egl", lambda: lacks_egl)
     found = describe("Pong", EnvironmentSettings())
     assert found.settings.backend == "ale"
     for line in (found.note, refusal("Pong", backend="envpool")):

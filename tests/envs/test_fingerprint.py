@@ -24,7 +24,7 @@ DEMAND, QUEUE, STOCK = scipy.stats.poisson(12), collections.deque([13]), {Item(1
 COST, PAY = collections.defaultdict(lambda: 15), np.vectorize(lambda x: 16 * x)
 DATA, NAMES = pathlib.Path(__file__).parent / "17.csv", {"a", "b", "c", "d"}
 CHAIN = last = Node()
-for _ in range(5000):
+for _ in range(3):
     last.next = last = Node()
 
 def build():
@@ -75,6 +75,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
 @pytest.mark.parametrize("number", range(10, 21))
 def test_each_value_that_the_environment_reaches_counts(fingerprint, number):
     assert fingerprint() != fingerprint(str(number), "99")
+
+
+def test_the_end_of_a_chain_too_deep_for_recursion_counts(fingerprint):
+    assert fingerprint("range(3)", "range(2000)") != fingerprint("range(3)", "range(2001)")
 
 
 @pytest.mark.parametrize(

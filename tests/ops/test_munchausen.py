@@ -4,7 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax, logsumexp
 
-from distjax import Distribution, Step, munchausen_target
+import distjax
+from distjax import Distribution, Step
+
+munchausen_target = jax.jit(distjax.munchausen_target)
 
 B, A, K = 6, 3, 5
 rng = np.random.default_rng(0)
@@ -49,7 +52,7 @@ def test_learnt_locations_with_learnt_weights_keep_the_soft_value_as_their_mean(
 
 
 def test_a_fixed_support_moves_as_a_whole_even_where_it_has_no_mass():
-    following = Distribution([[0, 1, 2], [0, 1, 2]], [[0.9, 0.1, 0], [0.2, 0.8, 0]])
+    following = Distribution(*np.array([[[0, 1, 2], [0, 1, 2]], [[0.9, 0.1, 0], [0.2, 0.8, 0]]]))
     target = munchausen_target([0, 0], Step(0, 0, 1), following, alpha=0, temperature=1)
     policy = np.exp(log_softmax([0.1, 0.8]))
     assert_allclose(target.locations, np.arange(3) - policy @ np.log(policy), rtol=1e-5)
@@ -61,6 +64,6 @@ def test_large_values_stay_finite_and_no_gradient_flows():
         return munchausen_target(q, step, Distribution.uniform(following)).locations.sum()
 
     q, following = np.float32([1e4, -1e4]), np.float32([[1e4], [-1e4]])
-    value, grads = jax.value_and_grad(total, (0, 1))(q, following)
+    value, grads = jax.jit(jax.value_and_grad(total, (0, 1)))(q, following)
     assert value == 5001
-    assert not any(grad.any() for grad in grads)
+    assert not any(np.any(grad) for grad in grads)

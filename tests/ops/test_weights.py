@@ -1,6 +1,9 @@
 """Weights are relative: an atom of weight 2 is the same as two atoms of weight 1."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -15,25 +18,28 @@ COIN = distjax.TabularMDP([[[0.5, 0.5]]], [[[0, 1]]], [[[0.5, 0.5]]], [[[0, 0]]]
 
 
 def expand(distribution, axes=1):
-    return jax.tree.map(lambda x: np.expand_dims(x, tuple(range(axes))), distribution)
+    return jax.tree.map(lambda x: jnp.expand_dims(x, tuple(range(axes))), distribution)
 
 
 def moments(distribution):
     """Plain sums, which hold only if the weights that a function returns sum to 1."""
-    return [np.sum(distribution.weights * distribution.locations**k) for k in range(3)]
+    return [jnp.sum(distribution.weights * distribution.locations**k) for k in range(3)]
 
 
 def head_loss(head):
     raw = np.linspace(-1, 1, head.outputs, dtype=np.float32)[None]
-    taus = head.taus(None, 1, "prediction", distjax.Risk())
-    prediction = distjax.Prediction(raw, head.distribution(raw), taus)
-    return lambda d: head.loss(prediction, expand(d)).values
+
+    def loss(d):
+        taus = head.taus(None, 1, "prediction", distjax.Risk())
+        return head.loss(distjax.Prediction(raw, head.distribution(raw), taus), expand(d)).values
+
+    return loss
 
 
 def munchausen(d):
     """The second action's weights have another sum, which must not favour it."""
     both = Distribution(
-        np.stack([d.locations, -d.locations]), np.outer([1, d.weights[0]], d.weights)
+        jnp.stack([d.locations, -d.locations]), jnp.stack([d.weights, d.weights[0] * d.weights])
     )
     return moments(distjax.munchausen_target([0, 1], distjax.Step(0, 1, 0.5), both, temperature=2))
 
@@ -58,11 +64,27 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
-def test_weights_of_any_sum_count_like_repeated_atoms(function):
-    expected = function(Distribution.uniform(np.repeat(LOCATIONS, COUNTS)))
-    for scale in (1, 1 / 8, 0.003):
-        assert_allclose(function(Distribution(LOCATIONS, scale * COUNTS)), expected, rtol=1e-5)
+@functools.cache
+def results(name):
+    """For repeated atoms, for the counts times three scales, and for zeros; compiled once."""
+
+    def both(repeated, weights):
+        function = FUNCTIONS[name]
+        weighted = jax.vmap(lambda w: jnp.asarray(function(Distribution(LOCATIONS, w))))(weights)
+        return jnp.asarray(function(Distribution.uniform(repeated))), weighted
+
+    scaled = np.outer([1, 1 / 8, 0.003, 0], COUNTS)
+    expected, (*weighted, zeros) = jax.device_get(
+        jax.jit(both)(np.repeat(LOCATIONS, COUNTS), scaled)
+    )
+    return expected, weighted, zeros
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_weights_of_any_sum_count_like_repeated_atoms(name):
+    expected, weighted, _ = results(name)
+    assert np.isfinite(expected).all()
+    assert_allclose(weighted, [expected] * 3, rtol=1e-5)
 
 
 def test_by_hand():
@@ -72,4 +94,4 @@ def test_by_hand():
 
 @pytest.mark.parametrize("name", ["mean", "cvar:0.999", "variance", "quantile loss", "wasserstein"])
 def test_weights_that_are_all_zero_give_nan(name):
-    assert np.isnan(FUNCTIONS[name](Distribution(LOCATIONS, 0 * COUNTS)))
+    assert np.isnan(results(name)[2])

@@ -2,14 +2,18 @@ import errno
 import io
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import distjax
+from distjax import cli
 from distjax.runs.lock import lock
+from distjax.sweeps import probe
 from distjax.sweeps.file import read_sweep
 from distjax.sweeps.local import device_slots, run_here
 from distjax.sweeps.tasks import Task, entries, tasks
@@ -23,6 +27,20 @@ frames = "1M"
 head.atoms = [11, 21]
 """
 TINY_SETTINGS = "\n".join(f"{k} = {json.dumps(v)}" for k, v in TINY.items() if k != "env")
+ONE_RUN = 'recipe = "dqn"\ngame = "CartPole-v1"\n'
+ONE_TINY_RUN = ONE_RUN + TINY_SETTINGS
+
+
+@pytest.fixture
+def known_platform(monkeypatch):
+    """Spares the process that would ask JAX."""
+    monkeypatch.setattr(probe, "local_platform", lambda: "cpu")
+
+
+@pytest.fixture
+def no_tracing(monkeypatch):
+    """Spares the process that would trace the agents."""
+    monkeypatch.setattr(probe, "trace_agents", lambda all: [probe.Traced(1, 1, {})] * len(all))
 
 
 def write(folder, text):
@@ -65,6 +83,8 @@ def test_game_sets(tmp_path, name, size):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ('games = ["Pong", "Breakout"]', "", "no games"),
+        ("seeds = 2", "seeds = []", "no seeds"),
         ("recipes", "recipies", "did you mean recipes"),
         ("head.atoms", "head.atom", "did you mean head.atoms"),
         ('"1M"', "1M", "line 5.*quotes"),
@@ -92,6 +112,31 @@ def test_any_bad_run_stops_the_sweep_before_it_starts(tmp_path, old, new, messag
 def test_a_name_stays_inside_the_sweeps_folder(tmp_path):
     (config,) = configs(tmp_path, 'games = "Pong"\n[[variants]]\nrecipe = "dqn"\nname = "../$(x)"')
     assert (config.name, config.out) == ("../$(x)", str(tmp_path / "out/_x_/Pong/seed-0"))
+
+
+def folders(folder, *names):
+    text = "".join(f'[[variants]]\nrecipe = "dqn"\nname = "{name}"\n' for name in names)
+    return [Path(c.out).parts[-3] for c in configs(folder, 'game = "CartPole-v1"\n' + text)]
+
+
+def test_names_that_clash_or_are_too_long_get_folders_of_their_own(tmp_path):
+    plain, *hashed = folders(tmp_path, "c d", "a b", "a,b", "A b", "κ" * 200, "κ" * 201)
+    assert plain == "c_d"
+    assert len({name.lower() for name in hashed}) == 5
+    for name in hashed:
+        assert re.fullmatch(r"(a_b|A_b|κ+)-[0-9a-f]{8}", name)
+        (tmp_path / "out" / name).mkdir(parents=True)
+    assert folders(tmp_path, "a,b") == [hashed[1]]
+
+
+def test_a_swept_part_keeps_its_arguments_in_its_name_and_its_flag(tmp_path):
+    calls = ["mine:Spread(weight=0.1, at=[1, 2])", "mine:Spread(weight=0.1, at=(1, 2))"]
+    sweep = read_sweep(write(tmp_path, f"{ONE_RUN}head.loss = {[*calls, 'mine:Old']}"), {})
+    *new, old = found = tasks(entries(sweep, tmp_path), sweep)
+    for call, task in zip(calls, new, strict=True):
+        assert {f"--head.loss={call}", f"--name=dqn head.loss={call}"} <= set(task.command())
+    assert old.entries[0].label == "dqn_head.loss=mine_old/CartPole-v1/seed-0"
+    assert len({task.entries[0].label for task in found}) == 3
 
 
 def test_neighbouring_seeds_are_packed(tmp_path):
@@ -126,17 +171,34 @@ def test_one_seed_is_not_a_count(tmp_path, line):
     assert read_sweep(file, {"seeds": "3"}).seeds == [0, 1, 2]
 
 
-def test_a_stalled_run_is_tried_again_twice(tmp_path, monkeypatch):
-    stall = [sys.executable, "-c", "print('try'); raise SystemExit(3)"]
-    monkeypatch.setattr(Task, "command", lambda task: stall)
-    sweep = read_sweep(write(tmp_path, 'recipe = "dqn"\ngame = "CartPole-v1"'), {})
-    (entry,) = entries(sweep, tmp_path)
-    run_here(list(tasks([entry], sweep)), None, print)
-    assert entry.note("log").read_text() == "try\n" * 3
-    assert "stopped making progress" in entry.note("failed").read_text()
+def run_program(folder, monkeypatch, *command):
+    """The log and the cause of failure of a run whose process is this program."""
+    monkeypatch.setattr(Task, "command", lambda task: command)
+    sweep = read_sweep(write(folder, ONE_RUN), {})
+    (entry,) = entries(sweep, folder)
+    run_here(tasks([entry], sweep), None, print)
+    return entry.file("log").read_text(), entry.file("failed").read_text()
 
 
-def test_it_goes_past_a_failure_and_later_does_only_what_is_left(tmp_path, monkeypatch):
+def test_a_stalled_run_is_tried_again_twice(tmp_path, monkeypatch, known_platform):
+    log, cause = run_program(tmp_path, monkeypatch, "sh", "-c", "echo try; exit 3")
+    assert log == "try\n" * 3
+    assert "stopped making progress" in cause
+
+
+def test_a_failure_has_its_own_cause_whatever_is_printed_last(
+    tmp_path, monkeypatch, known_platform
+):
+    script = f"{shlex.quote(sys.executable)} -m distjax train dqnn; echo goodbye; exit 2"
+    log, cause = run_program(tmp_path, monkeypatch, "sh", "-c", script)
+    assert log.endswith("goodbye\n")
+    assert cause.startswith("unknown recipe 'dqnn'")
+    _, cause = run_program(tmp_path, monkeypatch, "sh", "-c", "exit 9")
+    assert cause.startswith("it exited with status 9")
+
+
+@pytest.mark.slow
+def test_it_goes_past_a_failure_and_later_does_only_what_is_left(tmp_path, monkeypatch, request):
     games = 'games = ["tests.toys:Fragile-v0", "tests.toys:Pictures-v0"]'
     options = f'recipe = "rainbow"\n{games}\nseeds = 2\npack = 2\ndrop_replay = true\n'
     file, out, lines = write(tmp_path, options + TINY_SETTINGS), tmp_path / "out", []
@@ -147,6 +209,8 @@ def test_it_goes_past_a_failure_and_later_does_only_what_is_left(tmp_path, monke
     finished = contents(out / "rainbow/tests.toys_Pictures-v0")
     finished = {path: data for path, (data, _) in finished.items()}
     monkeypatch.delenv("FRAGILE")
+    for fixture in ("known_platform", "no_tracing"):  # the first launch has tested both
+        request.getfixturevalue(fixture)
     runs = distjax.sweep(file, out, say=lines.append)
     assert lines[-1].endswith("4 finished")
     assert all(path.read_bytes() == data for path, data in finished.items())
@@ -155,12 +219,12 @@ def test_it_goes_past_a_failure_and_later_does_only_what_is_left(tmp_path, monke
 
 
 @pytest.fixture
-def swept(tmp_path, monkeypatch):
+def swept(tmp_path, monkeypatch, known_platform):
     """A finished sweep of one run, whose loss is in a module of the user's."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     (tmp_path / "mine.py").write_text("def loss(p, t): return (p.raw[:, 0] - t.mean()) ** 2")
-    text = 'recipe = "dqn"\ngame = "CartPole-v1"\nhead.loss = "mine:loss"\n' + TINY_SETTINGS
+    text = ONE_TINY_RUN + '\nhead.loss = "mine:loss"'
     file, out = write(tmp_path, text), tmp_path / "out"
     (run,) = distjax.sweep(file, out)
     return file, out, run
@@ -172,6 +236,7 @@ def status(file, out):
     return lines[-1]
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_results_until_it_is_told_to_restart(swept, tmp_path):
     file, out, run = swept
     assert run.config.checkpoint.stall_seconds == 1800
@@ -193,9 +258,28 @@ def test_a_sweep_keeps_its_results_until_it_is_told_to_restart(swept, tmp_path):
     assert run.progress().finished
 
 
-def test_the_status_is_shown_whatever_state_the_folder_is_in(tmp_path, monkeypatch):
-    file = write(tmp_path, 'recipe = "dqn"\ngame = "CartPole-v1"\n' + TINY_SETTINGS)
-    (run,) = distjax.sweep(file, out := tmp_path / "out")
+@pytest.fixture(scope="module")
+def finished_folder(tmp_path_factory):
+    """A sweep's folder, whose one task has been run in this process."""
+    folder = tmp_path_factory.mktemp("finished")
+    sweep = read_sweep(write(folder, ONE_TINY_RUN), {})
+    (task,) = tasks(entries(sweep, folder / "out"), sweep)
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(task.command()[3:])
+    return folder / "out"
+
+
+def test_a_variant_that_has_begun_keeps_its_folder_when_a_name_clashes(finished_folder, tmp_path):
+    shutil.copytree(finished_folder, tmp_path / "out")
+    old, new = folders(tmp_path, "dqn", "DQN")
+    assert old == "dqn" and new.startswith("DQN-")
+
+
+def test_the_status_is_shown_whatever_state_the_folder_is_in(
+    finished_folder, tmp_path, monkeypatch
+):
+    file, out = write(tmp_path, ONE_TINY_RUN), shutil.copytree(finished_folder, tmp_path / "out")
+    run = distjax.Run(out / "dqn/CartPole-v1/seed-0")
     (out / "sweep.json").write_text("")
     assert status(file, out).endswith("1 finished")
     with (run.path / "evaluations.jsonl").open("a") as log:
@@ -213,13 +297,14 @@ def test_the_status_is_shown_whatever_state_the_folder_is_in(tmp_path, monkeypat
     assert re.search("refused .* cut short", status(file, out))
 
 
-def test_a_second_sweep_in_one_folder_is_refused(tmp_path):
-    file = write(tmp_path, 'recipe = "dqn"\ngame = "CartPole-v1"\n' + TINY_SETTINGS)
+def test_a_second_sweep_in_one_folder_is_refused(tmp_path, no_tracing):
+    file = write(tmp_path, ONE_TINY_RUN)
     with lock(out := tmp_path / "out"), pytest.raises(distjax.ConfigError, match="another sweep"):
         distjax.sweep(file, out)
     assert not (out / "dqn").exists()
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing_and_the_parent_imports_no_jax(tmp_path):
     code = (
         f"import sys, distjax; distjax.sweep({str(write(tmp_path, CLEAN))!r}, "
@@ -232,7 +317,7 @@ def test_a_dry_run_writes_nothing_and_the_parent_imports_no_jax(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_slurm_gets_the_files_options(tmp_path, monkeypatch):
+def test_slurm_gets_the_files_options(tmp_path, monkeypatch, no_tracing):
     """The real scheduler is in tests/slurm; here `sbatch` keeps the script that it is given."""
     for name, script in {
         "sbatch": f'cp "$1" {tmp_path}/script; echo Submitted batch job 7',
