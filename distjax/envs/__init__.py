@@ -1,4 +1,4 @@
-"""envpool, ale-py and Gymnasium behind one stream of steps. An emulator is imported when needed."""
+"""One interface to envpool, ale-py and Gymnasium, each imported only when it is used."""
 
 from distjax.envs.catalogue import Description, canonical_name, describe, open_stream
 from distjax.envs.gym.bounds import return_bounds

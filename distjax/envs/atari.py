@@ -21,7 +21,7 @@ STACK = 4
 
 @dataclass(frozen=True)
 class Rules:
-    """What the protocols differ in."""
+    """The settings in which the `classic` and `sticky` protocols differ."""
 
     repeat_probability: float
     max_noops: int
@@ -45,13 +45,13 @@ class Outcome(NamedTuple):
 
 
 class AtariStream(Stream):
-    """The edges of episodes, worked out in one place so that the back ends agree on them."""
+    """Works out where episodes and lives end, in one place so that the back ends agree."""
 
     def __init__(self, pool: Any, count: int, rules: Rules, max_steps: int) -> None:
         num_actions = int(pool.single_action_space.n)
         spec = Spec((SIDE, SIDE), num_actions, "image", "uint8", stack=STACK, scale=1 / 255)
         super().__init__(spec, count)
-        self._pool = pool
+        self._pool, self._reset_options = pool, dict[str, Any]()
         self._reports_lives = rules.reports_lives
         self._max_steps = max_steps
         self._steps = np.zeros(count, np.int64)
@@ -60,23 +60,18 @@ class AtariStream(Stream):
         self._truncated = np.zeros(count, bool)
 
     @abstractmethod
-    def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Resets every emulator, and returns the stacks and the library's info."""
-
-    @abstractmethod
     def _outcome(self) -> Outcome:
         """Waits for the emulators. Those whose episodes had ended have started new ones."""
 
     def _reset(self) -> VectorStep:
-        stacks, info = self._restart()
+        stacks, info = self._pool.reset(**self._reset_options)
+        self._reset_options = {}
         self._ended[:] = True
         nothing = np.zeros(self.count, bool)
         return self._step(Outcome(stacks, nothing, nothing, info["lives"]))
 
     def _send(self, actions: list[int]) -> None:
-        array = np.array(actions, np.int32)
-        array[self._ended] = 0
-        self._start_step(array)
+        self._start_step(np.where(self._ended, 0, actions).astype(np.int32))
 
     def _start_step(self, actions: np.ndarray) -> None:
         self._pool.send(actions)
@@ -132,16 +127,13 @@ class EnvpoolStream(AtariStream):
         )
         super().__init__(pool, len(seeds), rules, max_steps)
 
-    def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        return self._pool.reset()
-
     def _start_step(self, actions: np.ndarray) -> None:
         busy = np.flatnonzero(~self._idle).astype(np.int32)
         self._pool.send(actions[busy], busy)
 
     def _outcome(self) -> Outcome:
         stacks, reward, _, _, info = self._pool.recv()
-        # envpool's own flag calls a game that ends on the cap's step truncated.
+        # Not envpool's own flag, which reports a game over at the step limit as a truncation.
         outcome = Outcome(stacks, reward, info["terminated"] != 0, info["lives"])
         if len(reward) == self.count:
             return outcome
@@ -162,7 +154,7 @@ class AleStream(AtariStream):
             rom_name(game),
             num_envs=len(seeds),
             num_threads=min(len(seeds), usable_cores()),
-            # Its cap counts frames, not steps; `_outcome` applies ours.
+            # Its limit counts frames, not steps, so it is off and `_outcome` applies ours.
             max_num_frames_per_episode=MAX_COUNT,
             repeat_action_probability=rules.repeat_probability,
             noop_max=rules.max_noops,
@@ -180,14 +172,10 @@ class AleStream(AtariStream):
             autoreset_mode="NextStep",
         )
         super().__init__(pool, len(seeds), rules, max_steps)
-        self._unused_seeds: np.ndarray | None = np.array(seeds)
+        self._reset_options = {"seed": np.array(seeds)}  # for the first reset only
 
     def action_names(self) -> list[str]:
         return [action.name for action in self._pool.ale.get_action_set()]
-
-    def _restart(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        seeds, self._unused_seeds = self._unused_seeds, None
-        return self._pool.reset(seed=seeds)
 
     def _outcome(self) -> Outcome:
         stacks, reward, game_over, _, info = self._pool.recv()

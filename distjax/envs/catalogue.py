@@ -1,4 +1,4 @@
-"""From an environment's name to its description and its stream."""
+"""Looks an environment up by name, describes it, and opens it."""
 
 import ctypes.util
 import functools

@@ -1,4 +1,4 @@
-"""One environment, with what a person would see of it."""
+"""A single environment together with its rendered picture, for videos."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -33,22 +33,19 @@ def open_screen(
 
 @contextlib.contextmanager
 def _atari(game: str, settings: EnvironmentSettings, seed: int) -> Iterator[Screen]:
-    """An emulator gives grey or colour, so a twin with the same seed takes the same actions."""
+    """An emulator gives either grey or colour frames, so two with one seed play in step."""
     assert settings.max_steps is not None
     arguments = game, PROTOCOLS[settings.protocol], settings.max_steps, [seed]
-    with AleStream(*arguments) as grey, AleStream(*arguments, colour=True) as twin:
-        shown = twin.reset()
+    with AleStream(*arguments) as grey, AleStream(*arguments, colour=True) as colour:
+        shown = colour.reset()
 
         def step(action: int) -> VectorStep:
             nonlocal shown
-            shown = _step(twin, action)
+            shown = _step(colour, action)
             return _step(grey, action)
 
-        def picture() -> np.ndarray:
-            return shown.frame[0]
-
         rate = ATARI_FRAMES_PER_SECOND / FRAME_SKIP
-        yield Screen(grey.reset, step, picture, grey.action_names(), rate)
+        yield Screen(grey.reset, step, lambda: shown.frame[0], grey.action_names(), rate)
 
 
 @contextlib.contextmanager

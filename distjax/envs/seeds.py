@@ -9,9 +9,9 @@ def env_seeds(seed: int, purpose: str, index: int, count: int) -> list[int]:
     """`count` distinct seeds in 1..2³¹-2. A longer list starts with the shorter one.
 
     Args:
-        seed: Of the run.
-        purpose: "train" or "eval". Training's seeds are odd and evaluation's even, so none is both.
-        index: Which launch, or which evaluation.
+        seed: The run's seed.
+        purpose: "train" or "eval". To keep them apart, training's seeds are odd, the others even.
+        index: The number of the launch, or of the evaluation.
         count: How many environments there are.
     """
     if purpose not in PURPOSES:

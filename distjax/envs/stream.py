@@ -1,4 +1,4 @@
-"""The stream of steps that every back end yields."""
+"""The interface that every environment back end implements."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
@@ -27,7 +27,7 @@ class VectorStep(NamedTuple):
         reward: Unclipped; 0 on a first step.
         first: The frame starts an episode, and the action before it was ignored.
         terminated: The game is over.
-        truncated: The episode was cut short of its end; never with `terminated`.
+        truncated: The episode hit a limit before its end. Never set together with `terminated`.
         life_lost: A life was lost and the game goes on; only under Atari's `classic` protocol.
     """
 
@@ -62,9 +62,9 @@ class Stream(ABC):
         return step
 
     def send(self, actions: ArrayLike, idle: NDArray[np.bool_] | None = None) -> None:
-        """Hands over one action for each environment. Atari's emulators work until `recv`.
+        """Starts a step, with one action for each environment. Atari runs it in the background.
 
-        `idle` marks environments whose episodes have ended and that are not to start another.
+        `idle` marks environments whose episodes have ended and that should not start another.
         """
         # The emulators check none of this: they hang or read out of bounds.
         if self._state != "ready":

@@ -46,7 +46,7 @@ def equal_unless_given(weights: Array | Plain | None, locations: Array | Plain) 
 def known_values(value: Array | Plain) -> np.ndarray | None:
     """The value as a NumPy array, or None if it is traced.
 
-    Ask before `as_floats`: under `jit`, even a constant is traced once it has been converted.
+    Call it before `as_floats`: under `jit`, even a constant is traced once it has been converted.
     """
     try:
         return np.asarray(value)
@@ -75,7 +75,7 @@ def check_shapes(**arguments: tuple[Array, str]) -> None:
 
     A pattern names the axes: `"... N"` is the batch axes, then an axis N. Equal names must have
     equal, non-zero sizes. `"...? N"` may also leave the batch axes out, to share one value across
-    the batch. Nothing else broadcasts, since a stray axis in a loss is a silent fault.
+    the batch. Nothing else broadcasts, since a stray axis in a loss would go unnoticed.
     """
     sizes: dict[str, object] = {}
     if all(_bind(array.shape, pattern, sizes) for array, pattern in arguments.values()):

@@ -39,13 +39,13 @@ def _project(atoms: Array, probs: Array, support: Array) -> Array:
     atoms = jnp.where(atoms >= support[-1], support[-1], atoms)
     atoms = jnp.broadcast_to(atoms, probs.shape)
     projected = jax.lax.platform_dependent(atoms, probs, support, cpu=_scattered, default=_dense)
-    # A traced support cannot be refused, so a bad one gives NaN.
+    # A traced support cannot raise an error, so a bad one gives NaN.
     increasing = jnp.isfinite(support).all() & (jnp.diff(support) > 0).all()
     return jnp.where(increasing, projected, jnp.nan)
 
 
 def check_support(support: Array | Plain) -> None:
-    """Raise a ValueError unless the support increases strictly, or is traced and has no values.
+    """Raise a ValueError unless the support increases strictly, or is traced and so unknown.
 
     >>> check_support([1, 0])
     Traceback (most recent call last):
@@ -60,7 +60,7 @@ def check_support(support: Array | Plain) -> None:
 
 
 def _neighbours(support: Array) -> tuple[Array, Array]:
-    """The points before and after each. Any will do beyond the ends, since no atom lies there."""
+    """Each point's left and right neighbour; arbitrary beyond the ends, where no atom lies."""
     beyond = 1 + jnp.abs(support)
     return (
         jnp.concatenate([(support - beyond)[:1], support[:-1]]),
@@ -69,7 +69,7 @@ def _neighbours(support: Array) -> tuple[Array, Array]:
 
 
 def _dense(atoms: Array, probs: Array, support: Array) -> Array:
-    """Weigh every atom by the triangle that stands on every grid point."""
+    """The projection over all M·N pairs, with a triangular kernel on each support point."""
     peak = jnp.expand_dims(support, range(atoms.ndim))
     left, right = (x.reshape(peak.shape) for x in _neighbours(support))
     atoms = atoms[..., None]
@@ -81,12 +81,12 @@ def _dense(atoms: Array, probs: Array, support: Array) -> Array:
 
 
 def _scattered(atoms: Array, probs: Array, support: Array) -> Array:
-    """The same with M additions in place of M·N, which pays on a CPU."""
+    """The projection as M scattered additions, which is faster on a CPU."""
     n = len(support)
     lower = _lower_neighbour(atoms, support)
     gaps = _neighbours(support)[1] - support
     upper_mass = probs * ((atoms - _lookup(support, lower)) / _lookup(gaps, lower))
-    # A scatter costs by the element, so both neighbours' shares travel as one complex number.
+    # A scatter's cost is per element, so both neighbours' shares go in one complex number.
     shares = jax.lax.complex(probs - upper_mass, upper_mass)
     rows = math.prod(atoms.shape[:-1])
     slots = lower + n * jnp.arange(rows).reshape(*atoms.shape[:-1], 1)

@@ -22,10 +22,10 @@ def wasserstein(
     x_weights: Shaped[Array, "*#batch N"] | Plain | None = None,
     y_weights: Shaped[Array, "*#batch M"] | Plain | None = None,
 ) -> Float[Array, "*batch"]:
-    """W_p = (∫₀¹ |F⁻¹(q) - G⁻¹(q)|ᵖ dq)^(1/p), or the largest gap for p = inf.
+    """The Wasserstein distance (∫₀¹ |F⁻¹(q) - G⁻¹(q)|ᵖ dq)^(1/p); the largest gap for p = inf.
 
     Locations may be unsorted. Weights are equal unless given, and are relative; `p` is a Python
-    number. For p > 1, mass within rounding error of nothing (1e-6 in float32) may be ignored.
+    number. For p > 1, a mass as small as rounding error (1e-6 in float32) may be ignored.
     Shapes: `[..., N]`, `[..., M]`, weights like their locations or unbatched -> `[...]`.
 
     >>> float(wasserstein([0, 4], [1], x_weights=[0.75, 0.25]))
@@ -41,7 +41,7 @@ def _wasserstein(first: Distribution, second: Distribution, p: float) -> Array:
     widths, gaps, levels = _quantile_gaps(first, second)
     if p == 1:
         return jnp.sum(widths * jnp.sign(gaps) * gaps, axis=-1)  # `abs` has slope 1 at 0
-    # A root would blow a sliver that rounding left between two equal levels up into a distance.
+    # Rounding can leave a sliver between equal levels, which the p-th root would magnify.
     sliver = widths <= ROUNDING_ULPS * jnp.finfo(widths.dtype).eps * levels
     largest = jnp.max(jnp.where(sliver, 0, jnp.sign(gaps) * gaps), axis=-1)
     if p == math.inf:
@@ -103,7 +103,7 @@ def _quantiles(distribution: Distribution, taus: Array) -> Array:
 
 
 def _quantile_gaps(first: Distribution, second: Distribution) -> tuple[Array, Array, Array]:
-    """Cut [0, 1] where either quantile function steps: each piece's width, F⁻¹ - G⁻¹ and end."""
+    """Splits [0, 1] at both quantile functions' steps. Returns widths, F⁻¹ - G⁻¹, right ends."""
     (x, x_weights), (y, y_weights) = first.sorted(), second.sorted()
     levels = jnp.concatenate([cumulative_levels(x_weights), cumulative_levels(y_weights)], axis=-1)
     order = jnp.argsort(levels, axis=-1)

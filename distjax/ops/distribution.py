@@ -39,7 +39,7 @@ class Distribution(NamedTuple):
         return Distribution(locations, weights / jnp.sum(weights, axis=-1, keepdims=True))
 
     def mean(self) -> Float[Array, "*batch"]:
-        """Σ weights · locations / Σ weights: `[..., atoms] -> [...]`."""
+        """The expected value: `[..., atoms] -> [...]`."""
         locations, weights = self.checked()
         return jnp.sum(locations * weights, axis=-1) / jnp.sum(weights, axis=-1)
 
@@ -54,7 +54,7 @@ def cumulative_levels(weights: Float[Array, "*batch atoms"]) -> Float[Array, "*b
     """The share of the mass up to and including each atom.
 
     Dividing by the mass on both sides, rather than by one total, gives exactly 1 wherever no mass
-    is left. Rounding would otherwise lend a little to atoms of weight zero.
+    is left. Rounding would otherwise give atoms of weight zero some mass.
 
     >>> cumulative_levels(jnp.array([1.0, 3.0, 0.0])).tolist()
     [0.25, 1.0, 1.0]

@@ -16,7 +16,7 @@ TARGETS_PER_PASS = 4
 def huber_loss(
     error: Shaped[Array, "*batch"] | Plain, kappa: Shaped[Array, ""] | Plain = 1.0
 ) -> Float[Array, "*batch"]:
-    """e²/(2κ) where |e| ≤ κ, else |e| - κ/2; so |e| at κ = 0. `[...]`, a scalar -> `[...]`.
+    """The Huber loss over κ: e²/(2κ) if |e| ≤ κ, else |e| - κ/2. `[...]`, a scalar -> `[...]`.
 
     >>> huber_loss([0.5, -3], 1).tolist()
     [0.125, 2.5]
@@ -35,9 +35,9 @@ def quantile_huber_loss(
     kappa: Shaped[Array, ""] | Plain = 1.0,
     target_weights: Shaped[Array, "*#batch M"] | Plain | None = None,
 ) -> Float[Array, "*batch"]:
-    """Σᵢ meanⱼ |τᵢ - [δᵢⱼ < 0]| huber(δᵢⱼ, κ), with δᵢⱼ = targetⱼ - quantileᵢ.
+    """The loss of QR-DQN and IQN (Zhou et al., eq. 21 and 22); at κ = 0, the plain quantile loss.
 
-    These are eq. 21 and 22 of Zhou et al.; κ = 0 is the plain quantile loss. The gradient reaches
+    Σᵢ meanⱼ |τᵢ - [δᵢⱼ < 0]| huber(δᵢⱼ, κ), with δᵢⱼ = targetⱼ - quantileᵢ. The gradient reaches
     `targets` too. The mean over them is weighted by `target_weights`, if there are any. Shapes:
     `[..., N]`, `[..., N]` or `[N]`, `[..., M]`, a scalar, `[..., M]` or `[M]` -> `[...]`.
 
@@ -73,8 +73,8 @@ def _huber_slope(error: Array, kappa: Array) -> Array:
 def _pair_terms(error: Array, taus: Array, probs: Array, kappa: Array) -> tuple[Array, Array]:
     """What each pair of a quantile and a target adds to the loss, and its derivative by `error`."""
     slope = _huber_slope(error, kappa)
-    pull = jnp.where(error < 0, 1 - taus, taus) * slope * probs
-    return pull * (error - kappa / 2 * slope), pull
+    grad = jnp.where(error < 0, 1 - taus, taus) * slope * probs
+    return grad * (error - kappa / 2 * slope), grad
 
 
 def _dense(
@@ -82,24 +82,24 @@ def _dense(
 ) -> tuple[Array, Array]:
     """The loss and its gradient by the quantiles, from all pairs at once."""
     errors = targets[..., :, None] - quantiles[..., None, :]
-    losses, pulls = _pair_terms(errors, taus[..., None, :], probs[..., :, None], kappa)
-    return losses.sum(axis=-2).sum(axis=-1), -pulls.sum(axis=-2)
+    losses, grads = _pair_terms(errors, taus[..., None, :], probs[..., :, None], kappa)
+    return losses.sum(axis=-2).sum(axis=-1), -grads.sum(axis=-2)
 
 
 def _looped(
     quantiles: Array, taus: Array, targets: Array, probs: Array, kappa: Array
 ) -> tuple[Array, Array]:
-    """The same, a few targets at a time: a CPU would write all N·M pairs out to memory."""
+    """Like `_dense`, a few targets at a time, so that a CPU does not store all N·M pairs."""
 
     def add(sums: tuple[Array, Array], atom: list[Array]) -> tuple[tuple[Array, Array], None]:
         target, prob = atom
-        loss, pull = _pair_terms(target[..., None] - quantiles, taus, prob[..., None], kappa)
-        return (sums[0] + loss, sums[1] + pull), None
+        loss, grad = _pair_terms(target[..., None] - quantiles, taus, prob[..., None], kappa)
+        return (sums[0] + loss, sums[1] + grad), None
 
     zeros = jnp.zeros_like(quantiles)
     atoms = [jnp.moveaxis(x, -1, 0) for x in (targets, probs)]
-    (losses, pulls), _ = jax.lax.scan(add, (zeros, zeros), atoms, unroll=TARGETS_PER_PASS)
-    return losses.sum(axis=-1), -pulls
+    (losses, grads), _ = jax.lax.scan(add, (zeros, zeros), atoms, unroll=TARGETS_PER_PASS)
+    return losses.sum(axis=-1), -grads
 
 
 @jax.jit  # or a call outside `jit` would compile the loop anew each time
@@ -113,7 +113,7 @@ def _loss(quantiles: Array, taus: Array, targets: Array, probs: Array, kappa: Ar
 
 
 def _loss_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    """Training moves the quantiles alone, and their gradient comes with the loss for nothing."""
+    """Reuses the gradient computed with the loss if, as in training, only `quantiles` vary."""
     if all(isinstance(tangent, SymbolicZero) for tangent in tangents[1:]):
         loss, gradient = _loss_and_gradient(*primals)
         return loss, jnp.sum(gradient * tangents[0], axis=-1)

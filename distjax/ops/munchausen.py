@@ -20,8 +20,9 @@ def munchausen_target(
     alpha: float = 0.9,
     temperature: float = 0.03,
 ) -> Distribution:
-    """r + α clip(τ ln π(a|s), -1, 0) + discount · Σ π(a′|s′) [Z(s′, a′) - τ ln π(a′|s′)].
+    """The soft Bellman target, with the log-policy of the action taken added to the reward.
 
+    r + α clip(τ ln π(a|s), -1, 0) + discount · Σ π(a′|s′) [Z(s′, a′) - τ ln π(a′|s′)], where
     π is softmax(Q / τ), of `q_values` at s and of `selector` at s′, by default the means of Z′.
     The sum goes atom by atom: it averages quantiles, and mixes the weights on a fixed support.
     Where both differ between actions, atom k gets the mixed weight of the actions' atoms k and

@@ -1,4 +1,4 @@
-"""Distributions as quantiles: the loss of QR-DQN and IQN, the non-crossing head and DLTV."""
+"""Distributions as quantiles: their levels, the non-crossing head and DLTV's bonus."""
 
 import jax
 import jax.numpy as jnp
@@ -6,17 +6,7 @@ from jaxtyping import Array, Float, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, check_shapes
 from distjax.ops.distribution import Distribution
-from distjax.ops.huber import huber_loss, quantile_huber_loss
-
-__all__ = [
-    "crossing_rate",
-    "dltv_schedule",
-    "huber_loss",
-    "left_truncated_variance",
-    "non_crossing_quantiles",
-    "quantile_huber_loss",
-    "quantile_midpoints",
-]
+from distjax.ops.huber import quantile_huber_loss as quantile_huber_loss
 
 
 def quantile_midpoints(n: int) -> Float[Array, " n"]:
@@ -35,9 +25,9 @@ def non_crossing_quantiles(
     scale: Shaped[Array, "*#batch"] | Plain,
     offset: Shaped[Array, "*#batch"] | Plain,
 ) -> Float[Array, "*batch N"]:
-    """relu(scale) · cumsum(softmax(logits)) + offset (Zhou et al., eq. 18 and 19).
+    """Quantiles that never decrease, not even by rounding (Zhou et al., eq. 18 and 19).
 
-    The result never decreases, not even by rounding.
+    They are relu(scale) · cumsum(softmax(logits)) + offset.
     Shapes: `[..., N]`, `[...]` or a scalar, `[...]` or a scalar -> `[..., N]`.
 
     >>> non_crossing_quantiles([0, 0, 0, 0], 8, -1).tolist()
@@ -82,11 +72,11 @@ def left_truncated_variance(
     quantiles: Shaped[Array, "*batch N"] | Plain,
     weights: Shaped[Array, "*batch N"] | Plain | None = None,
 ) -> Float[Array, "*batch"]:
-    """σ₊² = 1/(2N) Σ_{i ≥ N/2} (θᵢ - θ_{N/2})² (Zhou et al., eq. 23): `[..., N]` -> `[...]`.
+    """The variance above the median, whose root is DLTV's exploration bonus.
 
-    It goes by index and does not sort, so crossed quantiles change it. With `weights`, the median
-    is the first atom that takes their running sum past half of the total. It and the atoms after
-    it count by their probabilities in place of 1/N.
+    σ₊² = 1/(2N) Σ_{i ≥ N/2} (θᵢ - θ_{N/2})² (Zhou et al., eq. 23). The quantiles are not sorted, so
+    crossings change it. With `weights`, the median is the first atom whose cumulative probability
+    exceeds ½, and probabilities replace 1/N. Shapes: `[..., N]` -> `[...]`.
 
     >>> float(left_truncated_variance([0, 1, 3, 7]))
     2.0
@@ -121,7 +111,7 @@ def crossing_rate(quantiles: Shaped[Array, "*batch N"] | Plain) -> Float[Array, 
 def dltv_schedule(
     c: Shaped[Array, "*#batch"] | Plain, t: Shaped[Array, "*#batch"] | Plain
 ) -> Float[Array, "*batch"]:
-    """The weight c √(ln t / t) of the bonus √σ₊² at agent step t, which counts as 2 at least.
+    """The weight c √(ln t / t) of DLTV's bonus at agent step t. A t below 2 is taken as 2.
 
     Shapes: `[...]` or a scalar, `[...]` or a scalar -> `[...]`.
 

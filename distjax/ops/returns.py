@@ -23,7 +23,7 @@ def n_step_return(
     truncated: Shaped[Array, "*batch n"] | Plain,
     gamma: Shaped[Array, ""] | Plain,
 ) -> NStepReturn:
-    """Σ_{i<k} γⁱ rewardᵢ over the k ≤ n steps up to and including the episode's last.
+    """The n-step return Σ_{i<k} γⁱ rewardᵢ, where k is n, or less if the episode ends sooner.
 
     The discount is γᵏ, or 0 if the episode terminated; a truncated one still bootstraps. Whatever
     lies after the end is ignored. Shapes: three `[..., n]`, a scalar -> three `[...]`.

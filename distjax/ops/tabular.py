@@ -38,10 +38,10 @@ class TabularStep(NamedTuple):
 def bellman_operator(
     returns: Distribution, mdp: TabularMDP, policy: Shaped[Array, "*batch S A"] | Plain
 ) -> Distribution:
-    """T^π Z(s, a) = R + γ Z(S′, A′) with A′ ~ π(S′), exactly, as a mixture over all cases.
+    """The exact distributional Bellman operator: Z(s, a) ← R + γ Z(S′, A′), with A′ ~ π(S′).
 
-    The atoms multiply, so follow it with `quantile_projection` or `categorical_projection` to
-    iterate. Shapes: `[..., S, A, K]`, `[..., S, A, O]`, `[..., S, A]` -> `[..., S, A, O·A·K]`.
+    Each call multiplies the number of atoms, so project the result before the next one.
+    Shapes: `[..., S, A, K]`, `[..., S, A, O]`, `[..., S, A]` -> `[..., S, A, O·A·K]`.
 
     >>> coin = TabularMDP([[[0.5, 0.5]]], [[[0, 1]]], [[[0.5, 0.5]]], [[[0, 0]]])
     >>> bellman_operator(Distribution.uniform([[[4]]]), coin, [[1]]).locations.tolist()

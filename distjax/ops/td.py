@@ -1,4 +1,4 @@
-"""Whole temporal-difference losses. Unlike the primitives, they stop the target's gradient."""
+"""Complete temporal-difference losses. Unlike the primitives, they stop the target's gradient."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from distjax.ops.quantile import quantile_midpoints
 class Step(NamedTuple):
     """What happened between two observations, each `[...]`.
 
-    `discount` folds γ and termination: γⁿ after n steps, 0 if the episode terminated. It may be
+    `discount` combines γ and termination: γⁿ after n steps, 0 if the episode terminated. It may be
     one scalar for the whole batch.
     """
 
@@ -30,7 +30,7 @@ def take_action(
 ) -> Float[Array, "*batch K"]:
     """Each example's row for its action: `[..., A, K]`, `[...]` -> `[..., K]`.
 
-    An action outside 0..A-1 gives NaN, since a traced value cannot be refused.
+    An action outside 0..A-1 gives NaN, since a traced value cannot raise an error.
 
     >>> take_action([[0, 10], [4, 4]], 1).tolist()
     [4.0, 4.0]
@@ -72,10 +72,10 @@ def q_learning_loss(
     selector: Shaped[Array, "*batch A"] | Plain | None = None,
     kappa: Shaped[Array, ""] | Plain = 1.0,
 ) -> Float[Array, "*batch"]:
-    """huber(r + discount · Q′(a*) - Q(a), κ): `[..., A]`, a step, `[..., A]` -> `[...]`.
+    """DQN's loss: huber(r + discount · Q′(a*) - Q(a), κ).
 
     a* maximises `selector`, by default Q′. For double Q-learning pass the online network's values
-    of the next observation.
+    of the next observation. Shapes: `[..., A]`, a step, `[..., A]` -> `[...]`.
 
     >>> float(q_learning_loss([0, 1], Step(action=1, reward=1, discount=0.5), [6, 2]))
     2.5
@@ -150,7 +150,7 @@ def quantile_td_loss(
 def _greedy_target(
     step: Step, following: Distribution, selector: Array | Plain | None
 ) -> Distribution:
-    """The Bellman target of the one best next action; never a maximum atom by atom."""
+    """The Bellman target of the greedy next action, which is the same for all atoms."""
     (values,) = as_floats(following.mean() if selector is None else selector)
     best = jnp.argmax(values, axis=-1)
     chosen = Distribution(*(take_action(x, best) for x in following))

@@ -1,11 +1,10 @@
-"""Folders that appear whole or not at all, and show it when they are damaged later."""
+"""Folders that are written atomically, with checksums that reveal later damage."""
 
 import contextlib
 import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,8 @@ UNFINISHED = ".unfinished"
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Replaces a file in one step."""
-    draft = path.with_name(path.name + UNFINISHED)
+    """Replaces a file atomically."""
+    draft = draft_of(path)
     draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     sync(draft)
     draft.replace(path)
@@ -33,14 +32,14 @@ def sync(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Archive:
-    """A folder with a manifest: some facts, and a checksum of each file."""
+    """A folder whose manifest holds metadata (`facts`) and each file's checksum."""
 
     path: Path
     facts: dict[str, Any]
     checksums: dict[str, int]
 
     def is_whole(self, part: str = "") -> bool:
-        """Whether the files of one part, or all of them, are as they were written."""
+        """Whether the files under `part`, by default all of them, match their checksums."""
         files = {name: crc for name, crc in self.checksums.items() if name.startswith(part)}
         try:
             return bool(files) and all(_checksum(self.path / n) == c for n, c in files.items())
@@ -52,12 +51,12 @@ class Archive:
         return any(name.startswith(part) for name in self.checksums)
 
     def without(self, part: str) -> "Archive":
-        """As if the manifest did not list this part."""
+        """A view that leaves this part out. Nothing is deleted."""
         kept = {name: crc for name, crc in self.checksums.items() if not name.startswith(part)}
         return Archive(self.path, self.facts, kept)
 
     def amend(self, facts: dict[str, Any]) -> None:
-        """Replaces the facts in one step."""
+        """Replaces the metadata atomically."""
         _write_manifest(self.path, facts, self.checksums)
 
     def drop(self, part: str) -> None:
@@ -67,13 +66,13 @@ class Archive:
 
 
 def numbered(parent: Path) -> list[Path]:
-    """The finished archives' folders in `parent`, readable or not, oldest first."""
+    """The numbered folders in `parent`, damaged or not, oldest first."""
     folders = [path for path in parent.glob("*") if path.name.isdecimal()]
     return sorted(folders, key=lambda path: int(path.name))
 
 
 def archives(parent: Path) -> list[Archive]:
-    """Those whose manifest is sound, oldest first."""
+    """The archives in `parent` whose manifest is undamaged, oldest first."""
     found = []
     for path in numbered(parent):
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
@@ -85,12 +84,12 @@ def archives(parent: Path) -> list[Archive]:
 
 
 def draft_of(path: Path) -> Path:
-    """Where an archive is written before `seal` gives it its name."""
+    """The temporary name under which a file or an archive is written."""
     return path.with_name(path.name + UNFINISHED)
 
 
 def seal(path: Path, facts: dict[str, Any]) -> Archive:
-    """Turns the draft of `path` into an archive."""
+    """Writes the draft's manifest, waits for the disk, and renames the draft to `path`."""
     draft = draft_of(path)
     entries = sorted(draft.rglob("*"))
     checksums = {p.relative_to(draft).as_posix(): _checksum(p) for p in entries if p.is_file()}
@@ -103,7 +102,7 @@ def seal(path: Path, facts: dict[str, Any]) -> Archive:
 
 
 def remove(path: Path) -> None:
-    """Deletes an archive; a kill half-way leaves only a draft."""
+    """Deletes an archive. It is renamed first, so an interruption leaves only a draft."""
     shutil.rmtree(path.rename(draft_of(path)))
 
 
@@ -124,12 +123,7 @@ def _content_checksum(*content: Any) -> int:
 
 def _checksum(path: Path) -> int:
     crc = 0
-    for block in _blocks(path):
-        crc = zlib.crc32(block, crc)
-    return crc
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while block := file.read(1 << 20):
-            yield block
+            crc = zlib.crc32(block, crc)
+    return crc

@@ -1,4 +1,4 @@
-"""One process at a time in a folder."""
+"""A lock that lets one process at a time write to a folder."""
 
 import contextlib
 import errno
@@ -12,7 +12,8 @@ from pathlib import Path
 from distjax.config.errors import ConfigError
 
 LOCK = ".lock"
-# Some cluster file systems have no flock. There a file that its holder keeps touching stands in.
+# Some cluster file systems have no flock. There the lock is a lease: a file that its holder
+# keeps touching, and that expires when it stops.
 LEASE, LEASE_SECONDS = ".lock-lease", 60.0
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _TRIES, _SECONDS_BETWEEN_TRIES = 10, 0.05
@@ -20,7 +21,7 @@ _TRIES, _SECONDS_BETWEEN_TRIES = 10, 0.05
 
 @contextlib.contextmanager
 def lock(folder: Path, holder: str = "another process is training") -> Iterator[None]:
-    """Holds the folder for this process, and lets go of it however the process ends."""
+    """Locks the folder for this block. The lock is released even if the process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / LOCK).open("ab") as file:
         for _ in range(_TRIES):  # `is_locked` holds it for an instant

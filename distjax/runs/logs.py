@@ -1,4 +1,4 @@
-"""A run's JSON-lines logs and TensorBoard events, which can be wound back to a checkpoint."""
+"""A run's JSON-lines logs and TensorBoard events, which can be cut back to a checkpoint."""
 
 import contextlib
 import json
@@ -30,7 +30,7 @@ class Logs:
                 os.truncate(path, sizes[path.name])
         for log in LOGS:
             (self._folder / f"{log}.jsonl").touch()
-        # Not SummaryWriter: its thread would hide a full disk, and blur the sizes of a moment.
+        # SummaryWriter writes in a thread, which would hide a full disk and make `sizes` inexact.
         self._events = RecordWriter(str(self._folder / f"{EVENTS}.{time.time_ns()}.distjax"))
         self._write_event(Event(file_version="brain.Event:2"))
 
@@ -43,7 +43,7 @@ class Logs:
             with path.open("a", encoding="utf-8") as file:
                 file.write(text)
         except OSError:
-            os.truncate(path, size)  # half a row would spoil the next
+            os.truncate(path, size)  # a partial row would corrupt the next one
             raise
 
     def plot(self, frames: int, scalars: dict[str, Any]) -> None:
@@ -52,13 +52,13 @@ class Logs:
         self._write_event(Event(step=frames, summary=Summary(value=values)))
 
     def sizes(self) -> dict[str, int]:
-        """The bytes in each file, once they are all on the disk."""
+        """Waits until the files are on the disk, and returns the size of each."""
         for path in self._files():
             sync(path)
         return {path.name: path.stat().st_size for path in self._files()}
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # all that the disk would take has been flushed
+        with contextlib.suppress(OSError):  # each event was flushed, so nothing is lost here
             self._events.close()
 
     def _write_event(self, event: Any) -> None:
@@ -72,7 +72,7 @@ class Logs:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replaces NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):

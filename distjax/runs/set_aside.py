@@ -1,4 +1,4 @@
-"""Nothing that a run wrote is deleted to make way for another: it moves to `set-aside/N`."""
+"""Moves a run's files to `set-aside/N` when they are in the way, so that none is deleted."""
 
 from pathlib import Path
 
@@ -9,15 +9,15 @@ from distjax.runs.run import LOGS, SET_ASIDE, Progress, Run
 
 
 def whole_run(run: Run) -> Path | None:
-    """Empties the folder of its run, which stays whole in the folder that is returned."""
-    # The record goes last, so that a kill half-way leaves a folder that still says what it is.
+    """Moves the whole run aside, and returns where to; None if there was nothing to move."""
+    # config.json moves last, so that after an interruption the folder is still known as a run.
     names = "checkpoints", "snapshots", *(f"{log}.jsonl" for log in LOGS), f"{EVENTS}.*", CONFIG
     entries = [entry for name in names for entry in run.path.iterdir() if entry.match(name)]
     return _move(run, entries) if entries else None
 
 
 def after_checkpoint(run: Run, serial: int, progress: Progress) -> Path | None:
-    """Takes out the checkpoints and snapshots that came later, and copies the later rows."""
+    """Moves aside the checkpoints and snapshots after number `serial`, and copies later rows."""
     later = []
     for parent, last in (("checkpoints", serial), ("snapshots", progress.snapshot)):
         archive.remove_drafts(run.path / parent)

@@ -1,4 +1,4 @@
-"""What a person sees of a run: a progress bar on a terminal, and plain lines elsewhere."""
+"""A run's console output: a progress bar on a terminal, and plain lines elsewhere."""
 
 import datetime
 import math
@@ -26,12 +26,12 @@ def score(value: float) -> str:
 
 
 def gigabytes(size: float) -> str:
-    """A size for people."""
+    """A number of bytes, in GB or MB."""
     return f"{size / 1e9:.1f} GB" if size >= 1e8 else f"{math.ceil(size / 1e6)} MB"
 
 
 class Display:
-    """One bar for each label. Of several hosts, only the lead shows anything."""
+    """One progress bar for each label. With several hosts, only the lead prints."""
 
     def __init__(self, quiet: bool = False, is_lead: bool = True) -> None:
         self._warns, self._warned = quiet and is_lead, set[str]()
@@ -46,7 +46,7 @@ class Display:
         )
         self._live = self._console.is_terminal and not quiet
         self._tasks: dict[str, TaskID] = {}
-        self._last_line: dict[str, float] = {}
+        self._next_line: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         if self._live:
@@ -58,11 +58,11 @@ class Display:
             self._bars.stop()
 
     def say(self, line: str) -> None:
-        """Prints a line that stays."""
+        """Prints a line above the progress bars."""
         self._console.print(line, soft_wrap=True)
 
     def warn(self, line: str) -> None:
-        """Says once what bears on the results: as a Python warning, if the display is quiet."""
+        """Prints a warning once; if the display is quiet, issues a Python warning instead."""
         if line not in self._warned:
             self._warned.add(line)
             self.say(line)
@@ -84,8 +84,6 @@ class Display:
             if label not in self._tasks:
                 self._tasks[label] = self._bars.add_task(label, total=total, status=status)
             self._bars.update(self._tasks[label], completed=frames, status=status, refresh=True)
-        elif time.monotonic() - self._last_line.get(label, -PLAIN_LINE_SECONDS) >= (
-            PLAIN_LINE_SECONDS
-        ):
-            self._last_line[label] = time.monotonic()
+        elif time.monotonic() >= self._next_line.get(label, 0):
+            self._next_line[label] = time.monotonic() + PLAIN_LINE_SECONDS
             self.say(f"{label}  {status}")

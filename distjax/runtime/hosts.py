@@ -1,4 +1,4 @@
-"""The processes that share a run. With one, each of these does nothing."""
+"""Communication between the hosts of one run. With a single host there is none."""
 
 import json
 import os
@@ -21,7 +21,7 @@ def connect(settings: DevicesSettings) -> None:
     if settings.coordinator == "auto":
         jax.distributed.initialize(local_device_ids=_own_devices(settings))
     else:
-        # JAX listens on every interface, which hosts on one machine have no need of.
+        # By default JAX listens on every interface, which hosts on one machine do not need.
         loopback = str(settings.coordinator).startswith(("127.", "localhost:", "[::1]"))
         jax.distributed.initialize(
             settings.coordinator,
@@ -35,7 +35,7 @@ def connect(settings: DevicesSettings) -> None:
 
 
 def _own_devices(settings: DevicesSettings) -> list[int] | None:
-    """This task's share of its node's GPUs. Left to itself, JAX gives each task only one."""
+    """This task's share of its node's GPUs. By default JAX gives each task only one."""
     rank = os.environ.get("SLURM_LOCALID", os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK"))
     if rank is None or "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
@@ -52,12 +52,12 @@ def is_lead() -> bool:
 
 
 def gather(value: Any) -> list[Any]:
-    """Every host's `value`, which JSON must be able to hold. Waits for them all."""
+    """Waits for all hosts, and returns each one's `value`, which must be JSON-serialisable."""
     if jax.process_count() == 1:
         return [value]
     text = json.dumps(value).encode()
     longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
-    # Sizes are powers of two, since each new one is compiled.
+    # Each new length needs a compilation, so lengths are rounded up to a power of two.
     padded = np.frombuffer(text.ljust(1 << max(6, longest.bit_length())), np.uint8)
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 

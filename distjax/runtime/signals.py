@@ -1,4 +1,4 @@
-"""What ends a run from outside: a signal, or a lack of progress."""
+"""Stops a run on a signal, or when it makes no progress."""
 
 import contextlib
 import faulthandler
@@ -15,7 +15,7 @@ from typing import Any, Self
 from distjax.config.errors import RunError
 
 STALLED_EXIT_CODE = 3
-SECONDS_FOR_A_LAST_SAVE = 300
+FINAL_SAVE_SECONDS = 300
 _STDERR = 2
 
 
@@ -28,14 +28,14 @@ class Interrupted(RunError):
 
 
 class Guard:
-    """Notes SIGTERM and Ctrl-C for the loop to act on, and ends a process whose `beat` stops."""
+    """Records SIGTERM and Ctrl-C for the loop, and exits if a thread stops calling `beat`."""
 
     def __init__(self, stall_seconds: float | None = None) -> None:
         self.signal = 0
-        self.another_failed = False  # the run on another device
+        self.another_failed = False  # whether a run on another device of this process has failed
         self._stall_seconds = stall_seconds or math.inf
-        self._last_acts: dict[int, Callable[[], None]] = {}
-        self._quiet_seconds: dict[int, int] = {}
+        self._on_stall: dict[int, Callable[[], None]] = {}
+        self._idle_seconds: dict[int, int] = {}
         self._done = threading.Event()
         self._handlers: dict[signal.Signals, Any] = {}
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
@@ -46,27 +46,27 @@ class Guard:
         return self.signal or (signal.SIGTERM if self.another_failed else 0)
 
     def beat(self) -> None:
-        """Says that this thread's work has moved on."""
-        self._quiet_seconds[threading.get_ident()] = 0
+        """Reports that this thread has made progress."""
+        self._idle_seconds[threading.get_ident()] = 0
 
     def rest(self) -> None:
-        """Says that this thread has no more work to be watched."""
-        self._quiet_seconds.pop(threading.get_ident(), None)
+        """Stops watching this thread until its next `beat`."""
+        self._idle_seconds.pop(threading.get_ident(), None)
 
     @contextlib.contextmanager
     def before_giving_up(self, act: Callable[[], None]) -> Iterator[None]:
-        """If this thread stalls in the block, another calls `act` before the process ends."""
-        self._last_acts[threading.get_ident()] = act
+        """If this thread stalls in the block, `act` runs in another before the process exits."""
+        self._on_stall[threading.get_ident()] = act
         try:
             yield
         finally:
-            del self._last_acts[threading.get_ident()]
+            del self._on_stall[threading.get_ident()]
 
     def catch_signals(self) -> None:
-        """From now on, when there is something to save. A second Ctrl-C still stops at once."""
+        """Starts recording signals, so that the run can save. A second Ctrl-C stops at once."""
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
-                self._handlers.setdefault(number, signal.signal(number, self._note))
+                self._handlers.setdefault(number, signal.signal(number, self._on_signal))
 
     def __enter__(self) -> Self:
         self.beat()
@@ -79,19 +79,19 @@ class Guard:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if number == self.signal == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number
 
     def _watch(self) -> None:
-        # Ticks are counted, not the time: a laptop that slept has not stalled.
+        # Counting ticks, not clock time, keeps a laptop's sleep from looking like a stall.
         while not self._done.wait(1):
-            for thread, quiet in list(self._quiet_seconds.items()):
-                if quiet >= self._stall_seconds and not _is_in_debugger(thread):
-                    self._give_up(thread, quiet)
-                if thread in self._quiet_seconds:
-                    self._quiet_seconds[thread] += 1
+            for thread, idle in list(self._idle_seconds.items()):
+                if idle >= self._stall_seconds and not _is_in_debugger(thread):
+                    self._give_up(thread, idle)
+                if thread in self._idle_seconds:
+                    self._idle_seconds[thread] += 1
 
     def _give_up(self, thread: int, seconds: int) -> None:
         print(
@@ -101,9 +101,9 @@ class Guard:
             flush=True,
         )
         faulthandler.dump_traceback(_STDERR)
-        last_act = threading.Thread(target=self._last_acts.get(thread), daemon=True)
-        last_act.start()
-        last_act.join(SECONDS_FOR_A_LAST_SAVE)
+        final_save = threading.Thread(target=self._on_stall.get(thread), daemon=True)
+        final_save.start()
+        final_save.join(FINAL_SAVE_SECONDS)
         os._exit(STALLED_EXIT_CODE)
 
 

@@ -11,16 +11,11 @@ Range = tuple[float, float]
 
 @dataclass(frozen=True)
 class Rewards:
-    """The rewards of an environment.
+    """The range of an environment's rewards."""
 
-    Attributes:
-        running: Their range on a step that does not end the episode.
-        final: Their range on a step that does.
-        options: The constructor's arguments for which those hold; None allows any value.
-    """
-
-    running: Range
-    final: Range
+    running: Range  # on a step that does not end the episode
+    final: Range  # on a step that does
+    # The constructor's arguments for which the ranges hold; None allows any value.
     options: dict[str, Any] = field(default_factory=dict)
 
     def hold_for(self, arguments: dict[str, Any]) -> bool:
@@ -49,20 +44,17 @@ KNOWN_REWARDS = {
 def return_bounds(description: Description, gamma: float) -> Range | None:
     """Bounds on the discounted return from any state under any policy; None if there are none.
 
-    They include 0, the return from a terminal state. The cap does not tighten them, since the
-    learner bootstraps through it. None is known for Atari.
+    They include 0, the return from a terminal state. The step limit does not tighten them, since
+    the learner bootstraps through it. No bound is known for Atari.
     """
-    clips = description.settings.clip_rewards
-    if description.settings.backend != "gymnasium":
-        return None
-    rewards = _known_rewards(description)
-    if rewards is None:
+    rewards = description.settings.backend == "gymnasium" and _known_rewards(description)
+    if not rewards:
         return None
     running, final = rewards.running, rewards.final
-    if clips:
+    if description.settings.clip_rewards:
         running, final = _clip(running), _clip(final)
     # After T running steps the return is (1 - γᵀ) r / (1 - γ) + γᵀ f: a mix of these extremes.
-    extremes = [0.0, *final, *(_forever(reward, gamma) for reward in running)]
+    extremes = [0.0, *final, *(_discounted_sum(reward, gamma) for reward in running)]
     low, high = float(min(extremes)), float(max(extremes))
     return (low, high) if -math.inf < low < high < math.inf else None
 
@@ -83,7 +75,7 @@ def _clip(rewards: Range) -> Range:
     return low, high
 
 
-def _forever(reward: float, gamma: float) -> float:
+def _discounted_sum(reward: float, gamma: float) -> float:
     if gamma < 1:
         return reward / (1 - gamma)
     return math.copysign(math.inf, reward) if reward else 0.0

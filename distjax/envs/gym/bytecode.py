@@ -1,6 +1,6 @@
 """What a function does and what it refers to, read from its bytecode.
 
-Bytecode is there in a notebook too, and holds no comments.
+Unlike source, bytecode is available in a notebook too, and holds no comments.
 """
 
 import contextlib
@@ -9,16 +9,16 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-# Python stores these in the body of a class, and they say nothing of what it does.
-_ABOUT_A_CLASS = ("__firstlineno__", "__doc__")
+# Python stores these in the body of a class, but they do not affect its behaviour.
+_CLASS_METADATA = ("__firstlineno__", "__doc__")
 
 
 def instructions(function: types.FunctionType) -> list[dis.Instruction]:
-    """Those of the function, and of all that is defined inside it."""
+    """The instructions of the function, and of the functions and classes defined inside it."""
     found: list[dis.Instruction] = []
-    for code in _nested(function.__code__):
+    for code in _code_objects(function.__code__):
         for step in dis.get_instructions(code):
-            if step.opname == "STORE_NAME" and step.argval in _ABOUT_A_CLASS:
+            if step.opname == "STORE_NAME" and step.argval in _CLASS_METADATA:
                 found.pop()
             elif step.opname not in ("NOP", "EXTENDED_ARG"):
                 found.append(step)
@@ -26,7 +26,7 @@ def instructions(function: types.FunctionType) -> list[dis.Instruction]:
 
 
 def outside_values(function: types.FunctionType, steps: list[dis.Instruction]) -> Iterator[Any]:
-    """The globals and enclosed variables that it reads. Of `args.price`, only the price."""
+    """The globals and closure variables that it reads. For `args.price`, just that attribute."""
     enclosed = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is not filled yet
@@ -35,11 +35,11 @@ def outside_values(function: types.FunctionType, steps: list[dis.Instruction]) -
     scopes["LOAD_DEREF"] = enclosed
     for place, step in enumerate(steps):
         if step.opname in scopes and step.argval in scopes[step.opname]:
-            yield _narrowed(scopes[step.opname][step.argval], steps[place + 1 :])
+            yield _follow_lookups(scopes[step.opname][step.argval], steps[place + 1 :])
 
 
 def imported_modules(function: types.FunctionType, steps: list[dis.Instruction]) -> Iterator[str]:
-    """The full names of those that it imports for itself, and of what it takes from them."""
+    """The full names of the modules, and their members, that the function's body imports."""
     package = function.__globals__.get("__package__") or ""
     for place, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
@@ -49,7 +49,7 @@ def imported_modules(function: types.FunctionType, steps: list[dis.Instruction])
             yield from (name, *(f"{name}.{member}" for member in members))
 
 
-def _narrowed(value: Any, following: list[dis.Instruction]) -> Any:
+def _follow_lookups(value: Any, following: list[dis.Instruction]) -> Any:
     """Follows `.name` and `["key"]` for as long as they name stored data."""
     while len(following) > 1:
         first, second = following[:2]
@@ -66,8 +66,8 @@ def _narrowed(value: Any, following: list[dis.Instruction]) -> Any:
     return value
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+            yield from _code_objects(constant)

@@ -32,8 +32,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from distjax.envs.gym import bytecode
 
-# Of a larger array, such as a memory map, this many evenly spaced elements count.
-MOST_ELEMENTS = 1 << 26
+# A larger array, such as a memory map, is hashed by this many evenly spaced elements.
+MAX_ELEMENTS = 1 << 26
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _PLAIN = (
     str, bytes, numbers.Number, range, PurePath, enum.Enum, np.dtype, datetime.date,
@@ -45,8 +45,8 @@ _WRAPPED = (
     "__func__", "__self__", "__wrapped__", "func", "pyfunc", "fget", "fset", "args", "keywords",
     "kwds", "dist", "default_factory", "registry",
 )  # fmt: skip
-# An environment may count its steps in a global. This maps each hash that such a change has led to
-# back to the one before, so that playing an environment does not make it another.
+# An environment may count its steps in a global. This maps the hash after it has been used to the
+# hash before, so that using an environment does not change its fingerprint.
 _BEFORE_PLAY: dict[str, str] = {}
 _IN_PLAY: set[str] = set()
 
@@ -73,14 +73,15 @@ def keeping_fingerprint(entry: EnvSpec) -> Iterator[None]:
 
 
 class _Hasher:
-    """A library's object, such as a file or a generator, differs from one process to the next.
+    """Hashes everything that can be reached from a registry entry, breadth first.
 
-    So it counts only by its type and by what it wraps, unless it is data or an argument.
+    A library's object, such as a file or a generator, differs between processes. Only its type and
+    what it wraps are hashed, unless it is plain data or an argument of the environment.
     """
 
     def __init__(self, entry: EnvSpec) -> None:
         self._entry, self._seen = entry, dict[int, tuple[int, Any]]()
-        module = getattr(_maker(entry), "__module__", None) or ""
+        module = getattr(_constructor(entry), "__module__", None) or ""
         # The environment's own package is followed even if it is installed.
         self._own_packages = {"__main__", module.partition(".")[0]} - {"gymnasium"}
         file = getattr(sys.modules.get(module), "__file__", None)
@@ -106,7 +107,7 @@ class _Hasher:
             text = repr(value).replace(self._own_folder, "")
             return f"{text};".encode(errors="backslashreplace")
         if _is_array(value) and not (array := np.asarray(value)).dtype.hasobject:
-            sample = array.reshape(-1)[:: 1 + array.size // MOST_ELEMENTS]
+            sample = array.reshape(-1)[:: 1 + array.size // MAX_ELEMENTS]
             return f"{array.shape}{array.dtype}".encode() + sample.tobytes()
         return f"({len(value)}".encode() if isinstance(value, tuple | list) else b"("
 
@@ -122,13 +123,13 @@ class _Hasher:
             if id(value) in self._seen:
                 yield self._seen[id(value)][0]
             else:
-                self._seen[id(value)] = len(self._seen), value  # held, so its id is not reused
+                self._seen[id(value)] = len(self._seen), value  # keeps its id from being reused
                 yield from self._contents(value, is_argument)
 
     def _contents(self, value: Any, is_argument: bool) -> Iterator[Any]:
         if isinstance(value, EnvSpec):
             layers = value, *value.additional_wrappers
-            yield from ((_maker(layer), _Arguments([layer.kwargs])) for layer in layers)
+            yield from ((_constructor(layer), _Arguments([layer.kwargs])) for layer in layers)
             yield value.max_episode_steps
         elif isinstance(value, list | collections.deque):
             yield tuple(value)
@@ -145,12 +146,12 @@ class _Hasher:
         elif isinstance(value, type | types.BuiltinFunctionType | types.ModuleType | np.ufunc):
             yield value.__name__
         elif isinstance(value, gymnasium.Space):
-            # Not its attributes, among which it keeps a generator and caches.
+            # Not its attributes, which include a random generator and caches.
             yield repr(value), getattr(value, "low", None), getattr(value, "high", None)
         elif not isinstance(value, logging.Logger):
             is_data = dataclasses.is_dataclass(value) or isinstance(value, _RECORDS)
-            is_open = is_argument or is_data or self._is_users(type(value).__module__)
-            yield type(value), _wrapped(value), _attributes(value) if is_open else ()
+            has_state = is_argument or is_data or self._is_users(type(value).__module__)
+            yield type(value), _wrapped(value), _attributes(value) if has_state else ()
 
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         yield _wrapped(function)
@@ -165,7 +166,7 @@ class _Hasher:
             with contextlib.suppress(ImportError):  # a name in a module need not be a module
                 found.append(importlib.import_module(name))
         names = dict.fromkeys(step.argval for step in steps if isinstance(step.argval, str))
-        for value in found:  # it grows, as `helpers.reward` leads on from the module `helpers`
+        for value in found:  # the list grows: the module `helpers` adds `helpers.reward`
             yield value
             if isinstance(value, types.ModuleType) and self._is_users(value.__name__):
                 members = (vars(value)[name] for name in names if name in vars(value))
@@ -179,10 +180,10 @@ class _Hasher:
 
 
 class _Arguments(list):
-    """What an environment or a wrapper is built with."""
+    """Marks the keyword arguments of an environment or a wrapper."""
 
 
-def _maker(layer: Any) -> Any:
+def _constructor(layer: Any) -> Any:
     maker = layer.entry_point
     return load_env_creator(maker) if isinstance(maker, str) else maker
 
@@ -192,7 +193,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _sort_key(item: Any) -> str:
-    """The order of a set of strings differs from one process to the next."""
+    """Gives a set a fixed order, since that of strings differs between processes."""
     return repr(sorted(map(_sort_key, item)) if isinstance(item, frozenset) else item)
 
 
@@ -213,7 +214,7 @@ def _wrapped(value: Any) -> tuple[Any, ...]:
 
 
 def _attributes(value: Any) -> tuple[tuple[str, Any], ...]:
-    """By name, without what Python adds by itself, such as a class's line number."""
+    """Attributes sorted by name, without those that Python adds, such as a line number."""
     members = dict(getattr(value, "__dict__", {}))
     if not isinstance(value, type):
         slots = inspect.getmembers(type(value), inspect.ismemberdescriptor)

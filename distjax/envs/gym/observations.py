@@ -1,4 +1,4 @@
-"""Observations as an environment gives them, checked against its space and turned into frames."""
+"""Checks an environment's observations against its space, and converts them to arrays."""
 
 import reprlib
 import warnings
@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from distjax.config.spec import Spec
+from distjax.envs.gym.spaces import leaf_spaces
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # One array for each part of a Tuple or a Dict, or the one array of any other observation.
@@ -17,7 +18,7 @@ Leaves = list[np.ndarray]
 
 
 class NotInSpace(ValueError):
-    """A value that its space does not hold, at place `index` of its batch."""
+    """A value outside its space, at position `index` in its batch."""
 
     def __init__(self, found: str, space: Any, index: int = 0) -> None:
         super().__init__(f"{found}, which is not in {' '.join(str(space).split())[:200]}")
@@ -29,7 +30,7 @@ class Encoder:
 
     def __init__(self, space: spaces.Space, spec: Spec) -> None:
         self.space, self._spec = space, spec
-        self._leaves = [_Leaf(leaf) for leaf in _leaf_spaces(space)]
+        self._leaves = [_Leaf(leaf) for leaf in leaf_spaces(space)]
         self._is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
         self._is_flattened = not isinstance(space, spaces.Box | spaces.Discrete)
 
@@ -74,14 +75,14 @@ class Encoder:
 
 
 class _Leaf:
-    """A space of arrays: Box, Discrete, MultiDiscrete or MultiBinary.
+    """Checks the values of one Box, Discrete, MultiDiscrete or MultiBinary space.
 
-    Floats often stray a little past a Box's bounds, and are stored as they are, so that draws one
-    warning. A value further out than the Box is wide is in other units, and is refused.
+    Floats often stray a little past a Box's bounds: they are kept, with one warning. A value that
+    is out by more than the Box's width is probably in other units, and is refused.
     """
 
     def __init__(self, space: Any) -> None:
-        self.space, self.whole = space, np.dtype(space.dtype).kind in "biu"
+        self.space, self.is_integer = space, np.dtype(space.dtype).kind in "biu"
         if isinstance(space, spaces.Box):
             low, high = space.low, space.high
         elif isinstance(space, spaces.MultiBinary):
@@ -92,9 +93,10 @@ class _Leaf:
             high = low + (self.sizes - 1)
         low, high = (np.clip(np.float64(x), -FLOAT32_MAX, FLOAT32_MAX) for x in (low, high))
         # The slack is for a float64 that a float32 bound has rounded past.
-        near = 0 if self.whole else 1e-6 * np.maximum(abs(low), abs(high))
-        far = 0 if self.whole else high - low + near
-        self.bounds, self.limits = _widened(low, high, near), _widened(low, high, far)
+        near = 0 if self.is_integer else 1e-6 * np.maximum(abs(low), abs(high))
+        far = 0 if self.is_integer else high - low + near
+        self.warn_outside = _widened(low, high, near)
+        self.refuse_outside = _widened(low, high, far)
         # Bytes need no comparison with the bounds 0 and 255.
         self.holds_any_byte = bool(np.all(low <= 0) and np.all(high >= 255))
 
@@ -102,17 +104,17 @@ class _Leaf:
         """The values as one array, or `NotInSpace` for the first bad one."""
         try:
             batch = np.array(values)
-            if self._fault(batch, self.bounds) is None:
+            if self._problem(batch, self.warn_outside) is None:
                 return batch
         except ValueError:  # their shapes differ
             pass
         for index, value in enumerate(values):
-            if fault := self._fault(np.asarray(value)[None], self.limits):
-                raise NotInSpace(fault, self.space, index)
+            if problem := self._problem(np.asarray(value)[None], self.refuse_outside):
+                raise NotInSpace(problem, self.space, index)
         batch = np.array(values)
-        stray = NotInSpace(str(self._fault(batch, self.bounds)), self.space)
+        stray = NotInSpace(str(self._problem(batch, self.warn_outside)), self.space)
         warnings.warn(f"distjax was given {stray}; it is used as it is", stacklevel=2)
-        self.bounds = self.limits
+        self.warn_outside = self.refuse_outside
         return batch
 
     def flatten(self, batch: np.ndarray) -> np.ndarray:
@@ -126,7 +128,7 @@ class _Leaf:
         np.put_along_axis(one_hot, ones, 1, axis=1)
         return one_hot
 
-    def _fault(self, batch: np.ndarray, bounds: tuple[Any, Any]) -> str | None:
+    def _problem(self, batch: np.ndarray, bounds: tuple[Any, Any]) -> str | None:
         if batch.dtype.kind not in "biuf":
             return f"the observation {reprlib.repr(batch[0:1].tolist()[0])}"
         if batch.shape[1:] != self.space.shape:
@@ -135,7 +137,7 @@ class _Leaf:
         if self.holds_any_byte and batch.dtype == np.uint8:
             return None
         fits = (batch >= bounds[0]) & (batch <= bounds[1])
-        if self.whole and batch.dtype.kind == "f":
+        if self.is_integer and batch.dtype.kind == "f":
             fits &= batch == np.round(batch)
         if fits.all():
             return None
@@ -146,14 +148,6 @@ class _Leaf:
 
 def _widened(low: Any, high: Any, margin: Any) -> tuple[Any, Any]:
     return np.maximum(low - margin, -FLOAT32_MAX), np.minimum(high + margin, FLOAT32_MAX)
-
-
-def _leaf_spaces(space: Any) -> Iterator[spaces.Space]:
-    if not isinstance(space, spaces.Tuple | spaces.Dict):
-        yield space
-        return
-    for part in space.values() if isinstance(space, spaces.Dict) else space:
-        yield from _leaf_spaces(part)
 
 
 def _leaf_values(space: Any, observation: Any) -> Iterator[Any]:

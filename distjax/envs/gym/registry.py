@@ -18,7 +18,7 @@ def find_entry(name: str) -> tuple[str, EnvSpec]:
     module, colon, wanted = name.strip().rpartition(":")
     if colon:
         import_module(module)
-    # ale-py registers its games when it is imported; played that way they follow no protocol.
+    # ale-py registers its games when it is imported; those entries follow no Atari protocol.
     entries = {key: entry for key, entry in gymnasium.registry.items() if not _is_raw_atari(entry)}
     matches = [
         entry
@@ -56,8 +56,7 @@ def _refusal(name: str, wanted: str, registered: list[str]) -> ConfigError:
         return ConfigError(f"{name} is an Atari game, but not one of the 57 that are supported")
     if wanted in gymnasium.registry:
         return ConfigError(f"{name} would run without an Atari protocol; name one of the 57 games")
-    # Affixes such as NoFrameskip-v4 would drown the resemblance to a game's name.
-    is_atari_id = re.search(r"^ale/|noframeskip|deterministic", wanted.lower())
-    if is_atari_id:
+    # Affixes such as NoFrameskip-v4 would hide the near match with a game's name.
+    if re.search(r"^ale/|noframeskip|deterministic", wanted.lower()):
         return unknown("Atari game", title, ATARI_57)
     return unknown("environment", wanted, [*ATARI_57, *registered])

@@ -1,6 +1,7 @@
-"""Gymnasium's spaces, read as a `Spec` and kept as JSON."""
+"""Converts Gymnasium's spaces to a `Spec`, and to and from JSON."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -50,17 +51,23 @@ def _observation_fields(name: str, space: Any) -> dict[str, Any]:
     }
 
 
-def _check_supported(name: str, space: Any) -> None:
+def leaf_spaces(space: Any) -> Iterator[Any]:
+    """The parts of a nested Tuple or Dict, in order; any other space is its own only part."""
     if isinstance(space, spaces.Tuple | spaces.Dict) and len(space) > 0:
         for part in space.values() if isinstance(space, spaces.Dict) else space:
-            _check_supported(name, part)
-        return
+            yield from leaf_spaces(part)
+    else:
+        yield space
+
+
+def _check_supported(name: str, space: Any) -> None:
     arrays = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    if not isinstance(space, arrays) or 0 in (space.shape or ()):
-        raise ConfigError(
-            f"{name} has unsupported observations ({type(space).__name__}); they must be a "
-            "non-empty Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of those"
-        )
+    for leaf in leaf_spaces(space):
+        if not isinstance(leaf, arrays) or 0 in (leaf.shape or ()):
+            raise ConfigError(
+                f"{name} has unsupported observations ({type(leaf).__name__}); they must be a "
+                "non-empty Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of those"
+            )
 
 
 def _channels_first(shape: tuple[int, ...]) -> bool:

@@ -62,13 +62,15 @@ class GymnasiumStream(Stream):
                         steps[i], ended[i] = 0, False
                         observations[i] = split(self._start(i))
                     continue
-                shown, paid, over, cut, _ = env.step(self._actions[i] + self.spec.first_action)
+                observation, amount, done, cut, _ = env.step(
+                    self._actions[i] + self.spec.first_action
+                )
                 steps[i] += 1
-                reward[i] = _finite_number(paid)
-                # No target reads a terminal observation, so the one before may stand in for it.
-                if shown is not None or not over:
-                    observations[i] = split(shown)
-                if over:
+                reward[i] = _finite_number(amount)
+                # No target reads a terminal observation, so it may be None: the last is kept.
+                if observation is not None or not done:
+                    observations[i] = split(observation)
+                if done:
                     terminated[i] = ended[i] = True
                 elif cut or steps[i] == self._max_steps:
                     truncated[i] = ended[i] = True
@@ -107,7 +109,7 @@ def _finite_number(reward: Any) -> Any:
 
 @contextmanager
 def _seeded_globals(seed: int) -> Iterator[None]:
-    """Many environments draw from `np.random` or `random`. The caller's own states come back."""
+    """Seeds `np.random` and `random`, which many environments use, and restores them after."""
     numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
     np.random.seed(seed)
     random.seed(int(seed))
