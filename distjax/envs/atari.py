@@ -107,21 +107,14 @@ class EnvpoolStream(AtariStream):
 
         pool = envpool.make_gymnasium(
             f"{game}-v5",
-            num_envs=len(seeds),
-            num_threads=min(len(seeds), usable_cores()),
+            **_common_options(rules, len(seeds)),
             seed=list(seeds),
             max_episode_steps=max_steps,
-            repeat_action_probability=rules.repeat_probability,
-            noop_max=rules.max_noops,
             frame_skip=FRAME_SKIP,
-            stack_num=1,
             img_height=SIDE,
             img_width=SIDE,
             gray_scale=True,
             use_inter_area_resize=True,
-            full_action_space=False,
-            use_fire_reset=False,
-            episodic_life=False,
             zero_discount_on_life_loss=False,
             reward_clip=False,
         )
@@ -152,21 +145,14 @@ class AleStream(AtariStream):
 
         pool = AtariVectorEnv(
             rom_name(game),
-            num_envs=len(seeds),
-            num_threads=min(len(seeds), usable_cores()),
+            **_common_options(rules, len(seeds)),
             # Its limit counts frames, not steps, so it is off and `_outcome` applies ours.
             max_num_frames_per_episode=MAX_COUNT,
-            repeat_action_probability=rules.repeat_probability,
-            noop_max=rules.max_noops,
             frameskip=FRAME_SKIP,
-            stack_num=1,
             img_height=SCREEN[0] if colour else SIDE,
             img_width=SCREEN[1] if colour else SIDE,
             grayscale=not colour,
             maxpool=True,
-            full_action_space=False,
-            use_fire_reset=False,
-            episodic_life=False,
             life_loss_info=False,
             reward_clipping=False,
             autoreset_mode="NextStep",
@@ -182,6 +168,20 @@ class AleStream(AtariStream):
         if self._truncated.any():
             stacks, info = self._pool.reset(options={"reset_mask": self._truncated})
         return Outcome(stacks, reward, game_over, info["lives"])
+
+
+def _common_options(rules: Rules, count: int) -> dict[str, Any]:
+    """The options that both libraries spell alike."""
+    return {
+        "num_envs": count,
+        "num_threads": min(count, usable_cores()),
+        "repeat_action_probability": rules.repeat_probability,
+        "noop_max": rules.max_noops,
+        "stack_num": 1,
+        "full_action_space": False,
+        "use_fire_reset": False,
+        "episodic_life": False,
+    }
 
 
 def open_atari(game: str, settings: EnvironmentSettings, seeds: Sequence[int]) -> AtariStream:

@@ -71,7 +71,7 @@ def _sweep(document: dict[str, Any], overrides: dict[str, Any]) -> SweepFile:
     tables += [_table("variants", table) for table in _as_list(top.get("variants", []))]
     variants: list[Variant] = []
     for table in tables:
-        room = MAX_RUNS // (max(len(games), 1) * max(len(seeds), 1)) - len(variants)
+        room = MAX_RUNS // ((len(games) or 1) * (len(seeds) or 1)) - len(variants)
         variants += _variants(table, shared, _settings(overrides), room)
     offline = all(variant.settings.get("data") for variant in variants)
     if not (variants and (games or offline) and seeds):
@@ -99,9 +99,8 @@ def _variants(
     label = settings.pop("name", None)
     if isinstance(sums := settings.get("objective.terms"), list):
         settings["objective.terms"] = [" + ".join(map(str, _as_list(terms))) for terms in sums]
-    grid = {
-        p: x for p, x in settings.items() if isinstance(x, list) and p != "checkpoint.snapshots"
-    }
+    grid = {path: values for path, values in settings.items() if isinstance(values, list)}
+    grid.pop("checkpoint.snapshots", None)  # its one value is a list
     for path in (path for path, values in grid.items() if not values):
         raise ConfigError(f"{path} is an empty list")
     if len(recipes) * math.prod(map(len, grid.values())) > room:
@@ -117,7 +116,7 @@ def _variants(
 
 
 def _label(path: str, value: Any) -> str:
-    """A swept value in a variant's name: lower case, but for calls, terms and paths."""
+    """A swept value in a variant's name: lower case, except for calls, terms and paths."""
     keeps_case = "(" in str(value) or path in ("objective.terms", "data")
     return f"{path}={value if keeps_case else str(value).lower()}"
 
