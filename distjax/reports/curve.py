@@ -11,19 +11,22 @@ import numpy as np
 from distjax.config.games import ATARI_57
 
 ATARI = "Atari"
-# Other people's logs have their evaluations a little before or after a round number.
-SLACK = 0.01
+# An evaluation within this share of a budget counts as at it: logs rarely hit a round number.
+TOLERANCE = 0.01
 
 Axis = Literal["frames", "hours"]
 Key = TypeVar("Key", bound=Hashable)
 
 
 class Series(NamedTuple):
-    """Values through a run, in order. A CSV file has no hours."""
+    """Values logged during a run, in order. `hours` is None if the source has no clock."""
 
     frames: np.ndarray
     hours: np.ndarray | None
     values: np.ndarray
+
+    def has(self, axis: Axis) -> bool:
+        return len(self.values) > 0 and getattr(self, axis) is not None
 
     def until(self, frames: float) -> "Series":
         keep = self.frames <= frames
@@ -36,10 +39,10 @@ class Curve:
     """One agent on one game with one seed.
 
     Attributes:
-        source: The folder or the file.
-        settings: All that is known to bear on the scores.
-        metrics: Those of training that are drawn, by name.
-        fingerprints: Of the environment and the user's parts, by setting, where they are known.
+        source: The folder or the file that it was read from.
+        settings: Every known setting that can affect the scores.
+        metrics: The training metrics that figures show, by name.
+        fingerprints: Hashes of the code of the environment and the user's parts, by setting.
     """
 
     agent: str
@@ -47,7 +50,8 @@ class Curve:
     seed: str
     source: str
     scores: Series
-    settings: Mapping[str, Any]
+    settings: dict[str, Any]
+    origin: Literal["distjax", "CSV"] = "distjax"
     finished: bool = True
     metrics: Mapping[str, Series] = field(default_factory=dict)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
@@ -62,18 +66,17 @@ class Curve:
         return self.settings.get("protocol")
 
     @property
-    def is_from_csv(self) -> bool:
-        return "recipe" not in self.settings
-
-    @property
-    def family(self) -> str:
-        """An agent has one set of settings and one budget on all of Atari, and others elsewhere."""
+    def suite(self) -> str:
+        """What shares one budget and one set of settings: all of Atari, or one other game."""
         return ATARI if self.game in ATARI_57 else self.game
 
+    def reaches(self, budget: float) -> bool:
+        return self.end >= (1 - TOLERANCE) * budget
+
     def until(self, budget: float) -> "Curve":
-        """Up to the evaluation that is at `budget`, give or take 1%, or else the last before it."""
+        """The run up to its evaluation within 1% of `budget`, or else the last one before."""
         nearest = min(self.scores.frames, key=lambda at: abs(at - budget), default=budget)
-        frames = nearest if abs(nearest - budget) <= SLACK * budget else budget
+        frames = nearest if abs(nearest - budget) <= TOLERANCE * budget else budget
         metrics = {name: series.until(frames) for name, series in self.metrics.items()}
         return replace(self, scores=self.scores.until(frames), metrics=metrics)
 
@@ -82,7 +85,7 @@ class Curve:
 
 
 def grouped(curves: Iterable[Curve], key: Callable[[Curve], Key]) -> dict[Key, list[Curve]]:
-    """In the order in which the keys first come."""
+    """The curves by key, with the keys in order of first appearance."""
     groups = defaultdict(list)
     for curve in curves:
         groups[key(curve)].append(curve)
@@ -92,28 +95,21 @@ def grouped(curves: Iterable[Curve], key: Callable[[Curve], Key]) -> dict[Key, l
 def aligned(
     series: list[Series], axis: Axis, points: int = 200
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The places `[T]` that all the series span, and their values there, `[T, len(series)]`."""
-    places = [getattr(one, axis) for one in series]
-    if any(x is None or not len(x) for x in places):
+    """T times that all the series cover, and their interpolated values `[T, len(series)]`."""
+    if not all(one.has(axis) for one in series):
         return None
-    last = min(x[-1] for x in places)
-    grid = np.unique(np.concatenate(places))
-    grid = grid[(max(x[0] for x in places) <= grid) & (grid <= last)]
-    if not len(grid):
+    times = [getattr(one, axis) for one in series]
+    start, end = max(x[0] for x in times), min(x[-1] for x in times)
+    if start > end:
         return None
+    grid = np.unique(np.concatenate(times).clip(start, end))
     if len(grid) > points:
-        grid = np.linspace(grid[0], last, points)
-    values = [np.interp(grid, x, one.values) for x, one in zip(places, series, strict=True)]
+        grid = np.linspace(start, end, points)
+    values = [np.interp(grid, x, one.values) for x, one in zip(times, series, strict=True)]
     return grid, np.stack(values, axis=-1)
 
 
 def plain_name(text: str) -> str:
-    """A user's label on one line, with nothing that would steer a terminal."""
+    """A user's label on one line, without control characters."""
     text = unicodedata.normalize("NFC", text)
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
-
-
-def listed(items: Iterable[object], most: int = 8) -> str:
-    """`a, b, c and 54 more`."""
-    names = list(dict.fromkeys(map(str, items)))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -19,13 +19,17 @@ def write_csv(tmp_path):
 
 @pytest.fixture
 def write_run(tmp_path):
-    """A folder with the logs of a run that scored `scores`, one for each 1,000 frames."""
+    """A folder with the logs of a run that scored `scores`, one for each 1,000 frames.
 
-    def write(folder, scores, recipe="dqn", settings=None, metrics=None, **more):
+    `code` has the hashes of the user's own parts, by setting.
+    """
+
+    def write(folder, scores, recipe="dqn", settings=None, metrics=None, code=None, **more):
         more = {"frames": 1000 * len(scores), "horizon": 9000, "eval": {"period": 1000}} | more
         config, run = distjax.configure(recipe, settings, **more), Run(tmp_path / "runs" / folder)
         run.path.mkdir(parents=True)
-        write_record(Job(config, distjax.Spec((84, 84), 6), run), saved=False)
+        job = Job(config, distjax.Spec((84, 84), 6), run, fingerprints=code or {})
+        write_record(job, saved=False)
         logs = {"evaluations": [], "metrics": []}
         for place, score in enumerate(scores, 1):
             moment = {"frames": 1000 * place + 24, "run_seconds": 360 * place}

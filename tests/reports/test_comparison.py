@@ -1,5 +1,6 @@
 """What a report sets side by side, and what it says it left out."""
 
+import dataclasses
 import shutil
 
 import optax
@@ -7,10 +8,12 @@ import pytest
 
 import distjax
 from distjax.config.games import ATARI_57
-from distjax.reports.comparison import compare
-from distjax.reports.human import RANDOM_AND_HUMAN
-from distjax.reports.spreadsheet import read_csv
-from distjax.reports.summary import time_to_baseline
+from distjax.reports.comparing.comparison import compare
+from distjax.reports.comparing.human import RANDOM_AND_HUMAN
+from distjax.reports.comparing.summary import times_to_baseline
+from distjax.reports.notes import Notes
+from distjax.reports.reading.folders import read_folder
+from distjax.reports.reading.spreadsheet import read_csv
 
 
 def said(summary, *words):
@@ -75,7 +78,7 @@ def test_an_unfinished_sweep(write_run, tmp_path):
     (write_run("3", [1], seed=3) / "evaluations.jsonl").write_text("{\n")
     assert pong(summary := distjax.report(tmp_path / "runs")) == {"dqn": 3}
     assert said(summary, "short of 3k frames: dqn on Pong seed 1")
-    assert said(summary, "Not evaluated yet", "seed 2")
+    assert said(summary, "with no evaluation", "seed 2")
     assert said(summary, "runs/3/evaluations.jsonl is damaged")
 
 
@@ -134,8 +137,8 @@ def test_a_tie_is_not_above_and_the_baseline_reaches_its_own_score(write_csv):
     rows += [("dqn", "pong", i, 2000 + i, x) for i, x in enumerate((21, 20, 19))]
     path = write_csv([*rows, *(("dqn", "pong", i, 1000, 0) for i in range(3))])
     assert distjax.report(path)["final"]["a"]["above_baseline"] == 0
-    comparison = compare(read_csv(path, [], {}), [])
-    assert time_to_baseline(comparison, "dqn", "Pong", "frames") == pytest.approx(2001)
+    comparison = compare(read_csv(path, Notes(), {}), Notes())
+    assert times_to_baseline(comparison, "frames")["dqn"]["Pong"] == pytest.approx(2001)
 
 
 def test_caps_and_objects_are_pointed_out_and_dqn_stays_the_baseline(write_run, tmp_path):
@@ -144,6 +147,35 @@ def test_caps_and_objects_are_pointed_out_and_dqn_stays_the_baseline(write_run, 
         settings = {"optimizer.kind": rule, "environment.max_steps": 27_000}
         write_run(f"{seed}", [1], settings=settings, seed=seed)
     summary = distjax.report(tmp_path / "runs")
-    assert summary["baseline"] == "dqn (classic)"
+    assert summary["baseline"].startswith("dqn (classic, optimizer.kind=<optax")
     assert said(summary, "cut at different steps", "btr (sticky) 500")
-    assert said(summary, "optimizer.kind is known by name only")
+    assert said(summary, "did not record the code of optimizer.kind")
+
+
+def test_a_hash_labels_only_parts_with_the_same_text(write_run, tmp_path):
+    parts = [("mine:A", "aaa"), ("mine:A", "bbb"), ("mine:B", "ccc"), ("mine:B", "ccc")]
+    for seed, (text, code) in enumerate(parts):
+        settings = {"head.loss": text, "name": "x", "seed": seed}
+        write_run(f"{seed}", [seed], settings=settings, code={"head.loss": code})
+    assert pong(distjax.report(tmp_path / "runs")) == {
+        "x (head.loss=mine:A, head.loss code=aaa)": 0,
+        "x (head.loss=mine:A, head.loss code=bbb)": 1,
+        "x (head.loss=mine:B)": 2.5,
+    }
+
+
+def test_own_parts_label_a_run_that_has_no_name_of_its_own(write_run, tmp_path):
+    write_run("0", [1], "qr-dqn", {"head.loss": "mine:Spread"})
+    write_run("1", [2], "qr-dqn", {"head.loss": "mine:Spread"}, name="named")
+    label, runs = "qr-dqn (head.loss=mine:Spread)", tmp_path / "runs"
+    assert pong(summary := distjax.report(runs, baseline="qr-dqn")) == {label: 1, "named": 2}
+    assert summary["baseline"] == label
+    assert pong(distjax.report(runs, agents="qr-dqn")) == {label: 1}
+
+
+def test_a_label_keeps_a_parts_arguments_and_joins_several_parts(write_run):
+    (curve,) = read_folder(write_run("0", [1]), Notes())
+    parts = {"head.loss": ("mine:A(weight=0.3, n=2)", "mine:B")}
+    curves = [dataclasses.replace(curve, settings=curve.settings | parts)]
+    label = "dqn (head.loss=mine:A(weight=0.3, n=2) + mine:B)"
+    assert compare(curves, Notes(), agents=[label]).agents == [label]

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import distjax
-from distjax.reports import estimators
-from distjax.reports.estimators import Scores, estimate
+from distjax.reports.comparing import estimators
+from distjax.reports.comparing.estimators import Scores, estimate
 
 rng = np.random.default_rng(0)
 SMALL = Scores.of({"a": np.array([-1.0, 0.5]), "b": np.array([0.2, 1.4]), "c": np.array([2.0, 9])})

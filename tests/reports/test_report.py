@@ -26,6 +26,7 @@ def test_runs_give_every_table_and_figure_and_names_stay_text(write_run, tmp_pat
         write_run(f"b{seed}", [20, 25, 30], env="Freeway", seed=seed, name=NAME, metrics=metrics)
         write_run(f"c{seed}", [-21, -21, -21], seed=seed)
         write_run(f"d{seed}", [-22, -22, -22], seed=seed, name=NAME)
+    (write_run("offline", [1], "c51", env="Freeway") / "evaluations.jsonl").unlink()
     distjax.report(tmp_path / "runs", out := tmp_path / "out")
 
     figures = ["aggregates", "games-above", "profiles", "improvement", "time-to-baseline"]
@@ -39,6 +40,7 @@ def test_runs_give_every_table_and_figure_and_names_stay_text(write_run, tmp_pat
     assert "<script" not in page
     assert r"=1+1&lt;script&gt;$\frac &amp; 100%_" in page
     assert re.findall(r'(?:src|href)="(?!#)(.{10})', page) == ["data:image"] * len(figures)
+    assert "with no evaluation: c51 on Freeway seed 0" in page
     assert "no better than random: Pong" in page
 
     assert read_table(out, "improvement") == [["Game", "'" + NAME], ["Freeway", "0.5"]]
@@ -59,7 +61,10 @@ def test_a_report_replaces_an_earlier_one_and_nothing_else(write_run, write_csv,
     scores, out = write_csv([("a", "Maze", 0, 9, 1)]), tmp_path / "paper"
     (out / "figures").mkdir(parents=True)
     (out / "figures/mine.png").write_text("mine")
-    distjax.report(write_run("0", [1], env="CartPole-v1"), out)
+    offline = write_run("0", [1], env="CartPole-v1")
+    (offline / "evaluations.jsonl").write_text("")
+    assert distjax.report(offline, out)["raw"]["final"] == {}
+    assert (out / "figures/training-by-frames.png").exists()
     distjax.report(scores, out)
     kept = {path.name for path in out.glob("figures/*.png")}
     assert kept == {"mine.png", "games-by-frames.png"}
@@ -69,8 +74,9 @@ def test_a_report_replaces_an_earlier_one_and_nothing_else(write_run, write_csv,
     assert (tmp_path / "index.html").read_text() == "mine"
 
 
-def test_the_command_prints_only_json_and_needs_no_jax(write_csv):
-    code = "import sys; sys.modules['jax'] = None; from distjax.cli import main; main()"
+def test_the_command_prints_only_json_and_needs_no_jax_or_extra(write_csv):
+    code = "import sys; sys.modules.update(jax=None, jinja2=None, matplotlib=None, scipy=None)"
+    code += "; from distjax.cli import main; main()"
     command = [sys.executable, "-c", code, "report", write_csv([("a", "freeway", 0, 9, 14.8)])]
     done = subprocess.run([*command, "--json"], capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["best"]["a"]["iqm"] == 0.5

@@ -1,7 +1,7 @@
 import pytest
 
 import distjax
-from distjax.reports import spreadsheet
+from distjax.reports.reading import spreadsheet
 
 CLEAN = """agent,game,seed,frames,score
 dqn,ms_pacman,1,1000000,1234.5

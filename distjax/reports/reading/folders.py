@@ -1,4 +1,4 @@
-"""Curves from run folders."""
+"""Reads distjax's run folders."""
 
 import os
 import re
@@ -10,7 +10,8 @@ import numpy as np
 from distjax.config.errors import ConfigError
 from distjax.config.settings import Config
 from distjax.config.values import SETTINGS, get
-from distjax.reports.curve import Curve, Series, listed, plain_name
+from distjax.reports.curve import Curve, Series, plain_name
+from distjax.reports.notes import Notes, listed
 from distjax.runs.run import SET_ASIDE, Row, Run
 
 # Settings that say which run this is or how it is kept, and not what its agent is.
@@ -18,11 +19,11 @@ _INCIDENTAL = re.compile(
     r"env|frames|seeds?|out|name|environment\.(backend|protocol)|checkpoint\..*"
     r"|eval\.(period|episodes|final_episodes)|devices\.(vmap|hosts|rank|coordinator)"
 )
-_DRAWN = re.compile(r"score|crossing_rate|sigma/\w+", re.ASCII)
-POINTS_OF_A_METRIC = 200
+_DRAWN_METRICS = re.compile(r"score|crossing_rate|sigma/\w+", re.ASCII)
+POINTS_PER_METRIC = 200
 
 
-def read_folder(folder: Path, notes: list[str]) -> list[Curve]:
+def read_folder(folder: Path, notes: Notes) -> list[Curve]:
     """Every run in or under `folder`. One that cannot be read is left out, with a note."""
     curves, paths = [], list(_run_folders(folder))
     if not paths:
@@ -47,15 +48,15 @@ def _run_folders(folder: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _read_run(run: Run, notes: list[str]) -> Curve:
+def _read_run(run: Run, notes: Notes) -> Curve:
     run.check_logs()
     config, rows = run.config, run.evaluations()
     if lost := [row["frames"] for row in rows if row["mean"] is None]:
         notes.append(f"Left out: {run.path} has no finite score at {listed(lost)} frames.")
     rows = [row for row in rows if row["mean"] is not None]
-    points = [(_due_at(row, config), row["run_seconds"] / 3600, row["mean"]) for row in rows]
+    points = [(_scheduled_frames(r, config), r["run_seconds"] / 3600, r["mean"]) for r in rows]
     settings = {path: get(config, path) for path in SETTINGS if not _INCIDENTAL.fullmatch(path)}
-    # A seed that has been extended began as the others did.
+    # Extending a run moves its horizon, but it is still a seed of the same agent.
     settings["horizon"] = run.record["first_horizon"]
     return Curve(
         plain_name(config.name or config.recipe),
@@ -70,8 +71,8 @@ def _read_run(run: Run, notes: list[str]) -> Curve:
     )
 
 
-def _due_at(evaluation: Row, config: Config) -> int:
-    """An evaluation comes at the first step of all environments that is past its time."""
+def _scheduled_frames(evaluation: Row, config: Config) -> int:
+    """The frames at which an evaluation was due. It happens up to one vector step later."""
     frames, step = evaluation["frames"], config.environment.count * config.frames_per_step
     for due in (config.frames, frames - frames % (config.eval.period or config.frames)):
         if 0 <= frames - due < step:
@@ -81,10 +82,10 @@ def _due_at(evaluation: Row, config: Config) -> int:
 
 def _metrics(rows: list[Row]) -> dict[str, Series]:
     metrics = {}
-    for name in filter(_DRAWN.fullmatch, rows[-1] if rows else ()):
+    for name in filter(_DRAWN_METRICS.fullmatch, rows[-1] if rows else ()):
         known = [row for row in rows if row.get(name) is not None]
         points = np.array([(row["frames"], row["seconds"] / 3600, row[name]) for row in known])
         if known:
-            bins = np.array_split(points, min(len(points), POINTS_OF_A_METRIC))
+            bins = np.array_split(points, min(len(points), POINTS_PER_METRIC))
             metrics[name] = Series(*np.transpose([part.mean(axis=0) for part in bins]))
     return metrics

@@ -1,7 +1,6 @@
 """Aggregates of human-normalised scores, with the stratified bootstrap of Agarwal et al. (2021)."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +14,15 @@ SCORES_PER_BATCH = 2**20
 ATARI_5_WEIGHTS = dict(zip(ATARI_5, (0.3820, 0.0679, 0.3108, 0.1241, 0.0805), strict=True))
 
 
-@dataclass(frozen=True)
-class Scores:
-    """One agent's runs, `[..., runs]`, game after game, and how many seeds each game has."""
+class Scores(NamedTuple):
+    """One agent's scores `[..., runs]`, ordered by game, and the number of seeds of each game."""
 
     runs: np.ndarray
     seeds: Mapping[str, int]
 
     @classmethod
     def of(cls, by_game: Mapping[str, np.ndarray]) -> "Scores":
-        """From `[..., seeds]` for each game."""
+        """Joins each game's scores, `[..., seeds]`."""
         seeds = {game: scores.shape[-1] for game, scores in by_game.items()}
         return cls(np.concatenate(list(by_game.values()), axis=-1), seeds)
 
@@ -33,7 +31,7 @@ class Scores:
         return dict(zip(self.seeds, np.split(self.runs, ends, axis=-1), strict=True))
 
     def game_means(self) -> np.ndarray:
-        """`[..., games]`."""
+        """The mean over seeds, `[..., games]`."""
         return np.stack([scores.mean(axis=-1) for scores in self.by_game().values()], axis=-1)
 
     def draws(self, rng: np.random.Generator, times: int) -> np.ndarray:
@@ -51,15 +49,15 @@ class Estimate(NamedTuple):
     """A statistic, and the ends of its 95% interval if it has one."""
 
     value: np.ndarray
-    interval: np.ndarray | None
+    interval: np.ndarray | None = None
 
 
 def estimate(
     statistic: Callable[..., np.ndarray], *agents: Scores, times: int = RESAMPLES
 ) -> Estimate:
-    """A percentile interval. One seed on a game would make it too narrow, so then there is none."""
+    """A statistic with its percentile bootstrap interval, which needs two seeds on every game."""
     if any(1 in scores.seeds.values() for scores in agents):
-        return Estimate(statistic(*agents), None)
+        return Estimate(statistic(*agents))
     rng = np.random.default_rng(0)
     draws = [scores.draws(rng, times) for scores in agents]
     size = max(1, SCORES_PER_BATCH // sum(scores.runs.size for scores in agents))
@@ -72,17 +70,17 @@ def estimate(
 
 
 def mean(scores: Scores) -> np.ndarray:
-    """Over games, of the mean over seeds."""
+    """The mean over games of the mean over seeds."""
     return scores.game_means().mean(axis=-1)
 
 
 def median(scores: Scores) -> np.ndarray:
-    """Over games, of the mean over seeds."""
+    """The median over games of the mean over seeds."""
     return np.median(scores.game_means(), axis=-1)
 
 
 def human_gap(scores: Scores) -> np.ndarray:
-    """The mean over games of 1 - clip(h, 0, 1)."""
+    """The mean over games of 1 - clip(score, 0, 1)."""
     return 1 - scores.game_means().clip(0, 1).mean(axis=-1)
 
 
@@ -92,13 +90,13 @@ def games_above(scores: Scores, level: float | np.ndarray) -> np.ndarray:
 
 
 def iqm(scores: Scores) -> np.ndarray:
-    """The mean of all runs without the lowest and the highest quarter."""
+    """The interquartile mean: of all runs without the lowest and the highest quarter."""
     runs = scores.runs.shape[-1]
     return np.sort(scores.runs)[..., runs // 4 : runs - runs // 4].mean(axis=-1)
 
 
 def optimality_gap(scores: Scores) -> np.ndarray:
-    """The mean over all runs of 1 - min(h, 1)."""
+    """The mean over all runs of 1 - min(score, 1)."""
     return 1 - np.minimum(scores.runs, 1).mean(axis=-1)
 
 
@@ -115,7 +113,7 @@ def probability_of_improvement(scores: Scores, baseline: Scores) -> np.ndarray:
 
 
 def _wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """In how many pairs of runs ours is higher. Sorting counts them without forming the pairs."""
+    """Counts the pairs of runs in which ours is higher. Sorting avoids building every pair."""
     # Among equal scores ours stay first, so a tie is no win.
     order = np.argsort(np.concatenate([ours, theirs], axis=-1), axis=-1, kind="stable")
     is_theirs = order >= ours.shape[-1]

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: 1,234.5 or 1.234,5."""
+"""Reads numbers as spreadsheets write them: 1,234.5 or 1.234,5."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from distjax.config.values import SUFFIXES
 
-_TIDY = str.maketrans({"−": "-", "–": "-", "’": "'"})
+_TO_ASCII = str.maketrans({"−": "-", "–": "-", "’": "'"})
 _BY_DECIMAL_MARK = {
     mark: re.compile(
         rf"([-+]?)([1-9]\d{{0,2}}(?:[{group} '_]\d{{3}})+|\d*)(?:[{mark}](\d*))?"
@@ -19,10 +19,9 @@ _BY_DECIMAL_MARK = {
 
 
 def read_number(text: str, mark: str) -> float | None:
-    """The finite number that `text` is if `mark` is the decimal mark, or None."""
-    match = _BY_DECIMAL_MARK[mark].fullmatch(
-        unicodedata.normalize("NFKC", text).translate(_TIDY).lower()
-    )
+    """`text` as a finite number, with `mark` as the decimal mark, or None if it is not one."""
+    text = unicodedata.normalize("NFKC", text).translate(_TO_ASCII).lower()
+    match = _BY_DECIMAL_MARK[mark].fullmatch(text)
     if not match or not (match[2] or match[3]):
         return None
     sign, whole, fraction, exponent, suffix = match.groups("")
@@ -32,7 +31,7 @@ def read_number(text: str, mark: str) -> float | None:
 
 
 def decimal_marks(texts: Iterable[str]) -> dict[str, str]:
-    """The marks that some text needs, as 2,5 needs a comma, each with the first such text."""
+    """Each decimal mark that some text requires (2,5 requires a comma), with an example."""
     needed: dict[str, str] = {}
     for text in texts:
         fitting = [mark for mark in ".," if read_number(text, mark) is not None]

@@ -1,4 +1,4 @@
-"""Curves from a CSV file of `agent,game,seed,frames,score`, as people and spreadsheets save it."""
+"""Reads a CSV file of `agent,game,seed,frames,score`, as people and spreadsheets save it."""
 
 import csv
 import functools
@@ -15,8 +15,9 @@ import numpy as np
 
 from distjax.config.errors import ConfigError
 from distjax.config.games import find_game
-from distjax.reports.curve import Curve, Series, listed, plain_name
-from distjax.reports.numerals import decimal_marks, read_number
+from distjax.reports.curve import Curve, Series, plain_name
+from distjax.reports.notes import Notes, listed
+from distjax.reports.reading.numerals import decimal_marks, read_number
 
 MAX_BYTES = 50_000_000
 LINES_ABOVE_THE_HEADER = 50
@@ -32,7 +33,7 @@ Spellings = dict[tuple[str, str], str]
 
 
 class Line(NamedTuple):
-    """A row's place in the file, and its cells."""
+    """A row's line number, and its cells."""
 
     number: int
     agent: str
@@ -43,17 +44,17 @@ class Line(NamedTuple):
     protocol: str
 
 
-def read_csv(path: Path, notes: list[str], spellings: Spellings) -> list[Curve]:
-    """Whatever is left out gets a note, and whatever could be misread is an error.
+def read_csv(path: Path, notes: Notes, spellings: Spellings) -> list[Curve]:
+    """A row that is left out gets a note, and one that could be misread is an error.
 
-    `spellings` keeps the first form of each name, for all the files of a report.
+    `spellings` remembers how each name was first spelt, across all the files of a report.
     """
     if path.stat().st_size > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 10**6} MB: keep fewer points of each run")
     try:
         text = path.read_text(encoding="utf-8-sig")
-        delimiter = _delimiter(text)
-        lines = list(_lines(text, delimiter))
+        delimiter, header_line, header = _find_header(text)
+        lines = list(_lines(text, delimiter, header_line, header))
         if unscored := [line.number for line in lines if line.score.lower() in _NO_SCORE]:
             notes.append(f"Left out: {path} has no score on line {listed(unscored)}.")
         lines = [line for line in lines if line.score.lower() not in _NO_SCORE]
@@ -71,42 +72,31 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 def _titles(row: list[str]) -> list[str]:
     titles = [plain_name(cell).lower() for cell in row]
-    return [
-        title if _SYNONYMS.get(title) in titles else _SYNONYMS.get(title, title) for title in titles
-    ]
+    return [name if _SYNONYMS.get(name) in titles else _SYNONYMS.get(name, name) for name in titles]
 
 
-def _delimiter(text: str) -> str:
-    """The one under which some early row is the header."""
-    missing = {
-        delimiter: min(
-            (
-                [column for column in COLUMNS if column not in _titles(row)]
-                for _, row in itertools.islice(_rows(text, delimiter), LINES_ABOVE_THE_HEADER)
-            ),
-            key=len,
-            default=list(COLUMNS),
-        )
+def _find_header(text: str) -> tuple[str, int, list[str]]:
+    """The delimiter, line number and titles of the early row that names the most columns."""
+    candidates = (
+        (delimiter, number, _titles(row))
         for delimiter in ",;\t|"
-    }
-    best = min(missing, key=lambda delimiter: len(missing[delimiter]))
-    if missing[best]:
-        raise ConfigError(
-            f"no column is named {' or '.join(missing[best])}; the header must have "
-            f"{','.join(COLUMNS)}"
-        )
+        for number, row in itertools.islice(_rows(text, delimiter), LINES_ABOVE_THE_HEADER)
+    )
+    best = max(candidates, key=lambda row: len({*COLUMNS} & {*row[2]}), default=(",", 0, []))
+    if missing := " or ".join(column for column in COLUMNS if column not in best[2]):
+        raise ConfigError(f"no column is named {missing}; the header must have {','.join(COLUMNS)}")
+    if repeated := [column for column in COLUMNS if best[2].count(column) > 1]:
+        raise ConfigError(f"two columns could be the {repeated[0]}: rename one")
     return best
 
 
-def _lines(text: str, delimiter: str) -> Iterator[Line]:
-    rows = _rows(text, delimiter)
-    header = next(_titles(row) for _, row in rows if set(COLUMNS) <= set(_titles(row)))
-    for column in (column for column in COLUMNS if header.count(column) > 1):
-        raise ConfigError(f"two columns could be the {column}: rename one")
+def _lines(text: str, delimiter: str, header_line: int, header: list[str]) -> Iterator[Line]:
     width = max(place for place, title in enumerate(header) if title) + 1
     places = [header.index(name) if name in header else width for name in Line._fields[1:]]
     tidy = functools.cache(plain_name)
-    for number, row in rows:
+    for number, row in _rows(text, delimiter):
+        if number <= header_line:
+            continue
         cells = list(map(tidy, row))
         if any(cells[width:]):
             raise ConfigError(
@@ -117,13 +107,13 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
         is_header = line.seed.isalpha() and _titles(row)[:width] == header[:width]
         if is_header or not any(line[1:]):
             continue
-        for column in (column for column in COLUMNS[:-1] if not getattr(line, column)):
-            raise ConfigError(f"line {number} has no {column}: fill it in, or delete the line")
+        if empty := [column for column in COLUMNS[:-1] if not getattr(line, column)]:
+            raise ConfigError(f"line {number} has no {empty[0]}: fill it in, or delete the line")
         yield line
 
 
 def _decimal_mark(lines: list[Line], delimiter: str) -> str | None:
-    """None if no number needs one mark or the other."""
+    """The file's decimal mark, or None if no number shows which it is."""
     texts = dict.fromkeys(text for line in lines for text in (line.score, line.frames))
     needed = decimal_marks(texts)
     if len(needed) == 2:
@@ -141,7 +131,7 @@ def _decimal_mark(lines: list[Line], delimiter: str) -> str | None:
 
 
 def _curves(
-    lines: list[Line], mark: str | None, source: str, notes: list[str], spellings: Spellings
+    lines: list[Line], mark: str | None, source: str, notes: Notes, spellings: Spellings
 ) -> list[Curve]:
     if not lines:
         raise ConfigError("there are no scores under the header")
@@ -149,12 +139,13 @@ def _curves(
     numbered = {line.agent for line in lines if line.seed.isdecimal()}
 
     @functools.cache
-    def spelt(column: str, name: str) -> str:
+    def first_spelling(column: str, name: str) -> str:
         return spellings.setdefault((column, unicodedata.normalize("NFKC", name).casefold()), name)
 
     runs: dict[tuple[str, str, str, str], dict[float, tuple[float, int]]] = defaultdict(dict)
     for line in lines:
-        agent, game = spelt("agent", line.agent), spelt("game", games[line.game][0])
+        agent = first_spelling("agent", line.agent)
+        game = first_spelling("game", games[line.game][0])
         if line.agent in numbered and not re.search(r"\d", line.seed):
             raise ConfigError(f"line {line.number}: {line.seed!r} is no seed; delete summary rows")
         seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", line.seed)
@@ -171,10 +162,10 @@ def _curves(
     if sticky := [line.game for line in lines if games[line.game][1] and not line.protocol]:
         notes.append(
             f"{source} has names such as {sticky[0]}, which in Gymnasium means sticky actions. "
-            "Only a protocol column is taken to say so."
+            "A report takes the protocol only from a protocol column."
         )
     return [
-        Curve(agent, game, seed, source, _series(points), {"protocol": protocol or None})
+        Curve(agent, game, seed, source, _series(points), {"protocol": protocol or None}, "CSV")
         for (agent, game, seed, protocol), points in runs.items()
     ]
 

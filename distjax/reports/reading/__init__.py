@@ -1,0 +1,1 @@
+"""Reads run folders and other people's files into curves."""

@@ -1,0 +1,1 @@
+"""Turns a comparison into tables, figures and a page."""
