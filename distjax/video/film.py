@@ -1,4 +1,4 @@
-"""From a recording to an MP4 or a GIF."""
+"""Encodes a recording as an MP4 or a GIF."""
 
 import contextlib
 import math
@@ -16,28 +16,28 @@ from distjax.video.drawing import SIZE, Painter
 from distjax.video.histograms import histograms
 from distjax.video.recording import Recording
 
-MOST_ROWS = 24
-# Browsers slow down a GIF that is faster.
-MOST_GIF_FRAMES_PER_SECOND = 50
+MAX_ACTIONS_SHOWN = 24
+# Browsers slow down a GIF that has more frames a second than this.
+MAX_GIF_RATE = 50
 
 
-def write_film(recording: Recording, title: str, path: Path, kind: str) -> None:
-    """`kind` is `.mp4` or `.gif`."""
+def write_film(recording: Recording, title: str, path: Path, suffix: str) -> None:
+    """`suffix` is `.mp4` or `.gif`."""
     rate = recording.steps_per_second
-    every = math.ceil(rate / MOST_GIF_FRAMES_PER_SECOND) if kind == ".gif" else 1
-    images = _images(recording, title, every)
-    (_write_gif if kind == ".gif" else _write_mp4)(images, path, rate / every)
+    stride = math.ceil(rate / MAX_GIF_RATE) if suffix == ".gif" else 1
+    images = _images(recording, title, stride)
+    (_write_gif if suffix == ".gif" else _write_mp4)(images, path, rate / stride)
 
 
-def _images(recording: Recording, title: str, every: int) -> Iterator[Image.Image]:
+def _images(recording: Recording, title: str, stride: int) -> Iterator[Image.Image]:
     locations, weights = recording.locations, recording.weights
     if not (np.isfinite(locations).all() and np.isfinite(weights).all()):
         raise RunError("the weights predict returns that are not finite")
     uses = np.bincount(recording.actions, minlength=len(recording.action_names))
-    rows = sorted(np.argsort(-uses, kind="stable")[:MOST_ROWS].tolist())
+    rows = sorted(np.argsort(-uses, kind="stable")[:MAX_ACTIONS_SHOWN].tolist())
     grid, masses = histograms(locations, weights)
     painter = Painter(title, [recording.action_names[action] for action in rows], grid)
-    for step in range(0, len(recording.actions), every):
+    for step in range(0, len(recording.actions), stride):
         action, means = recording.actions[step], (locations[step] * weights[step]).sum(axis=-1)
         chosen = rows.index(action) if action in rows else None
         status = f"score {recording.scores[step]:g}"
@@ -45,7 +45,7 @@ def _images(recording: Recording, title: str, every: int) -> Iterator[Image.Imag
 
 
 def _write_mp4(images: Iterator[Image.Image], path: Path, rate: float) -> None:
-    # Not the library's own writer, which forks beside JAX's threads and ignores a failure.
+    # imageio's own writer forks, which is unsafe beside JAX's threads, and ignores failures.
     source = f"-f rawvideo -pix_fmt rgb24 -s {SIZE[0]}x{SIZE[1]} -r {rate} -i -"
     target = "-c:v libx264 -pix_fmt yuv420p -preset veryfast -crf 20 -movflags +faststart -f mp4"
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", *f"{source} {target}".split()]
@@ -53,14 +53,12 @@ def _write_mp4(images: Iterator[Image.Image], path: Path, rate: float) -> None:
         assert encoder.stdin is not None
         with contextlib.suppress(BrokenPipeError):
             encoder.stdin.writelines(image.tobytes() for image in images)
-        _, complaint = encoder.communicate()
+        _, errors = encoder.communicate()
     if encoder.returncode:
-        raise RunError(f"cannot write the video: {complaint.decode(errors='replace')[:200]}")
+        raise RunError(f"cannot write the video: {errors.decode(errors='replace')[:200]}")
 
 
 def _write_gif(images: Iterator[Image.Image], path: Path, rate: float) -> None:
     frames = (image.quantize(method=Image.Quantize.FASTOCTREE) for image in images)
-    milliseconds = 10 * round(100 / rate)
-    next(frames).save(
-        path, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0
-    )
+    delay = 10 * round(100 / rate)  # a GIF counts milliseconds in tens
+    next(frames).save(path, "GIF", save_all=True, append_images=frames, duration=delay, loop=0)

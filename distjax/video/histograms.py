@@ -1,4 +1,4 @@
-"""Any head's distributions, as bars on one axis that holds for a whole video."""
+"""Turns any head's distributions into histograms that share one axis for a whole video."""
 
 import numpy as np
 
@@ -10,14 +10,14 @@ STEPS_AT_ONCE = 256
 
 
 def histograms(locations: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`[T, A, atoms]` to an even grid `[bars]` and masses `[T, A, bars]`.
+    """Projects distributions `[T, A, atoms]` on an even grid `[bars]`, as masses `[T, A, bars]`.
 
-    The grid leaves out the farthest tails, whose mass goes to its ends. A fixed support keeps its
-    own atoms where they are few enough.
+    The mass of the farthest tails goes to the grid's ends. A categorical head's own atoms are the
+    grid, if there are few enough.
     """
-    every = max(1, len(locations) // STEPS_AT_ONCE) if locations.shape[-1] > 1 else 1
+    stride = max(1, len(locations) // STEPS_AT_ONCE) if locations.shape[-1] > 1 else 1
     low, high = np.quantile(
-        locations[::every], [TAIL, 1 - TAIL], weights=weights[::every], method="inverted_cdf"
+        locations[::stride], [TAIL, 1 - TAIL], weights=weights[::stride], method="inverted_cdf"
     )
     margin = 0.05 * (high - low) or 1.0
     grid = np.linspace(low - margin, high + margin, BARS)

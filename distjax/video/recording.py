@@ -18,12 +18,12 @@ from distjax.video.drawing import VIEW, view
 
 
 class Recording(NamedTuple):
-    """T steps of a game with A actions. The axis of the returns is known only at its end.
+    """T steps of a game with A actions, kept until the range of the returns is known.
 
     Attributes:
-        views: Compressed, since a minute of Atari is 540 MB.
-        locations: Of the returns, `[T, A, atoms]`, as are their `weights`.
-        scores: Before each step, and after the last.
+        views: The pictures, compressed, since a minute of Atari is 540 MB.
+        locations: The atoms of the predicted returns, `[T, A, atoms]`, like their `weights`.
+        scores: The score before each step, and after the last.
     """
 
     views: list[bytes]
@@ -42,14 +42,13 @@ def record(policy: Policy, shown: Policy, seconds: float, seed: int) -> Recordin
     """`policy` acts as in an evaluation, and `shown` gives the distributions, without noise."""
     config, spec = policy.playing_config(), policy.spec
     (env_seed,) = env_seeds(seed, "eval", 0, 1)
-
-    look = jax.jit(functools.partial(observe, spec, seed=np.uint32(env_seed)))
+    stack_frames = jax.jit(functools.partial(observe, spec, seed=np.uint32(env_seed)))
     ring = frames.empty_ring(spec, spec.stack, 1)
     views, returns, actions, scores = [], [], [], [0.0]
     with open_screen(config.env, config.environment, env_seed) as screen:
         step = screen.reset()
         for _ in range(math.ceil(seconds * screen.steps_per_second)):
-            ring, observation, key = look(ring, step.frame, step.first)
+            ring, observation, key = stack_frames(ring, step.frame, step.first)
             image = view(screen.picture(), step.frame[0], spec)
             views.append(zlib.compress(image.tobytes(), 1))
             returns.append(jax.device_get(shown.distribution(observation)))

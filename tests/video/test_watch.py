@@ -1,4 +1,5 @@
 import imageio_ffmpeg
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,6 +8,7 @@ import distjax
 from distjax.config.settings import EnvironmentSettings
 from distjax.envs import describe
 from distjax.envs.screen import open_screen
+from distjax.training.plan import resolve
 from distjax.video import drawing
 from distjax.video.histograms import histograms
 from tests.helpers import tiny
@@ -20,11 +22,23 @@ HEADS = {
 }
 
 
+def untrained(config):
+    config, spec, _ = resolve(config)
+    policy = distjax.Policy(config, spec, None, 0, may_import_env=True)
+    policy.params = jax.jit(policy.model.init)(jax.random.PRNGKey(0))
+    return policy
+
+
 @pytest.mark.parametrize(("kind", "env"), HEADS.items())
-def test_every_head_is_filmed(kind, env, tmp_path):
+def test_every_head_is_filmed(kind, env, tmp_path, monkeypatch):
     settings = {"head.kind": kind, "environment.max_steps": 6, "eval.final_episodes": 1}
     settings |= {"env": env, "frames": 1, "network.torso": "mlp"}
-    run = distjax.train(tiny(tmp_path / "run", "dqn", settings), quiet=True)
+    config = tiny(run := tmp_path / "run", "dqn", settings)
+    # Training compiles for seconds, and a folder is loaded in the same way for every head.
+    if kind == "quantile":
+        distjax.train(config, quiet=True)
+    else:
+        monkeypatch.setattr("distjax.policy.policy.load", lambda *_, **__: untrained(config))
     is_gif = kind in ("scalar", "quantile")
     out = tmp_path / ("new/play.gif" if is_gif else "a: b.MP4")
     video = distjax.watch(run, out, allow_import=True)
