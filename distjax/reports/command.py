@@ -50,9 +50,9 @@ def report(
     comparison = compare(curves, notes, cut, _as_list(games), _as_list(agents), baseline)
     summary = summarise(comparison)
     if comparison.ranked:
-        say(as_text(aggregates(summary, "final")))
+        say(as_text(aggregates(summary, "final"), intervals=False))
     if comparison.scored and (len(comparison.games) <= FEW_GAMES or not comparison.ranked):
-        say(as_text(raw_scores(comparison, summary, "final")))
+        say(as_text(raw_scores(comparison, summary, "final"), intervals=True))
     for note in notes:
         say(f"- {note}")
     if out is not None:

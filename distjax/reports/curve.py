@@ -84,6 +84,11 @@ class Curve:
         return f"{self.agent} on {self.game} seed {self.seed}"
 
 
+def frame_unit(curves: Iterable[Curve]) -> str:
+    """What the frames of these runs are called. Outside Atari a frame is a step."""
+    return "frames" if any(curve.suite == ATARI for curve in curves) else "steps"
+
+
 def grouped(curves: Iterable[Curve], key: Callable[[Curve], Key]) -> dict[Key, list[Curve]]:
     """The curves by key, with the keys in order of first appearance."""
     groups = defaultdict(list)

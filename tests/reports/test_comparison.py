@@ -179,3 +179,16 @@ def test_a_label_keeps_a_parts_arguments_and_joins_several_parts(write_run):
     curves = [dataclasses.replace(curve, settings=curve.settings | parts)]
     label = "dqn (head.loss=mine:A(weight=0.3, n=2) + mine:B)"
     assert compare(curves, Notes(), agents=[label]).agents == [label]
+
+
+def test_outside_atari_scores_have_intervals_over_seeds(write_csv):
+    rows = [("a", game, s, 9, 10 * s) for game in ("Maze", "Pong") for s in range(2)]
+    path, lines = write_csv([*rows, ("a", "Maze", 0, 5, 4), ("b", "Maze", 0, 9, 1)]), []
+    summary = distjax.report(path, frames=20, say=lines.append)
+    assert summary["raw_intervals"] == {
+        "final": {"a": {"Maze": [0, 10]}, "b": {}},
+        "best": {"a": {"Maze": [4, 10]}, "b": {}},
+    }
+    assert summary["raw_seeds"] == {"a": {"Maze": 2, "Pong": 2}, "b": {"Maze": 1}}
+    assert "5 (0, 10.0)" in lines[1]
+    assert said(summary, "No run on Maze reaches 20 steps")

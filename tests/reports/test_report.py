@@ -8,6 +8,8 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
 
 import distjax
 
@@ -55,6 +57,22 @@ def test_runs_give_every_table_and_figure_and_names_stay_text(write_run, tmp_pat
         r"=1+1\textless{}script\textgreater{}\$\textbackslash{}frac \& 100\%\_$\kappa$ & 3k & "
     )
     assert escaped in (out / "tables/best.tex").read_text(encoding="utf-8")
+
+
+def test_outside_atari_figures_have_bands_and_labelled_axes(write_csv, tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    rows = [("a", g, s, t, t + 10 * s) for g in ("Maze", "Pong") for s in (0, 1) for t in (1, 2)]
+    distjax.report(write_csv(rows), out := tmp_path / "out")
+    maze, pong = figures[-1].axes
+    assert (maze.get_xlabel(), maze.get_ylabel(), pong.get_xlabel()) == ("steps", "score", "frames")
+    (band,) = maze.findobj(PolyCollection)
+    assert set(map(tuple, band.get_paths()[0].vertices)) == {(1, 1), (1, 11), (2, 2), (2, 12)}
+    assert not pong.findobj(PolyCollection)
+    assert read_table(out, "final-raw")[:2] == [
+        ["Game", "Random", "Human", "a", "a low", "a high"],
+        ["Maze", "", "", "7", "2", "12"],
+    ]
 
 
 def test_a_report_replaces_an_earlier_one_and_nothing_else(write_run, write_csv, tmp_path):

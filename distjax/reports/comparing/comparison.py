@@ -11,7 +11,7 @@ import numpy as np
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.games import ATARI_57, find_game, games_named
 from distjax.reports.comparing.agents import find_agents, find_baseline, label_agents
-from distjax.reports.curve import ATARI, TOLERANCE, Curve, grouped
+from distjax.reports.curve import ATARI, TOLERANCE, Curve, frame_unit, grouped
 from distjax.reports.notes import Notes, listed
 from distjax.runtime.display import count
 
@@ -129,21 +129,21 @@ def _cut_at_budget(curves: list[Curve], asked: float | None, notes: Notes) -> li
         statistics.median_low([c.end for c in runs if c.finished] or [c.end for c in runs])
         for runs in grouped(curves, lambda curve: curve.agent).values()
     )
-    suite = curves[0].suite
+    suite, unit = curves[0].suite, frame_unit(curves)
     if asked is not None and any(curve.reaches(asked) for curve in curves):
         budget = asked
     else:
         if asked is not None:
-            notes.append(f"No run on {suite} reaches {count(asked)} frames.")
+            notes.append(f"No run on {suite} reaches {count(asked)} {unit}.")
         if longer := [curve.agent for curve in curves if curve.end > (1 + TOLERANCE) * budget]:
             notes.append(
                 f"The budgets on {suite} differ, so runs of {listed(longer)} are cut at "
-                f"{count(budget)} frames. --frames sets another cut-off, and --frames own scores "
+                f"{count(budget)} {unit}. --frames sets another cut-off, and --frames own scores "
                 "each agent at its own budget."
             )
     short = [f"{curve} ({count(curve.end)})" for curve in curves if not curve.reaches(budget)]
     cut = [curve.until(budget) for curve in curves if curve.reaches(budget)]
-    kept, limit = [curve for curve in cut if curve.end], f"{count(budget)} frames"
+    kept, limit = [curve for curve in cut if curve.end], f"{count(budget)} {unit}"
     notes.about(short, f"Left out of the tables, for stopping short of {limit}")
     unscored = [curve for curve in cut if not curve.end]
     notes.about(unscored, f"Left out of the tables, with no evaluation by {limit}")
@@ -170,7 +170,8 @@ def _note_differences(comparison: Comparison, notes: Notes) -> None:
         if first.end < (1 - 2 * TOLERANCE) * last.end:
             notes.append(
                 f"The final evaluations on {suite} lie at different budgets, from "
-                f"{count(first.end)} to {count(last.end)} frames ({first.agent}; {last.agent})."
+                f"{count(first.end)} to {count(last.end)} {frame_unit(runs)} "
+                f"({first.agent}; {last.agent})."
             )
         caps = {f"{c.agent} {n}": n for c in runs if (n := c.settings.get("environment.max_steps"))}
         if len(set(caps.values())) > 1:

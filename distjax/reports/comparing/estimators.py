@@ -69,6 +69,11 @@ def estimate(
     return Estimate(statistic(*agents), np.percentile(samples, [2.5, 97.5], axis=-1))
 
 
+def mean_over_seeds(scores: np.ndarray) -> Estimate:
+    """The mean of one environment's scores `[..., seeds]`, with its interval."""
+    return estimate(mean, Scores.of({"": scores}))
+
+
 def mean(scores: Scores) -> np.ndarray:
     """The mean over games of the mean over seeds."""
     return scores.game_means().mean(axis=-1)

@@ -6,21 +6,21 @@ import numpy as np
 
 from distjax.reports.comparing import estimators
 from distjax.reports.comparing.comparison import FINAL_AND_BEST, Comparison, Which
-from distjax.reports.comparing.estimators import Scores, estimate
+from distjax.reports.comparing.estimators import Scores, estimate, mean_over_seeds
 from distjax.reports.comparing.human import normalised
-from distjax.reports.curve import Axis, aligned
+from distjax.reports.curve import ATARI, Axis, aligned
 
 Summary = dict[str, Any]
 
 
 def summarise(comparison: Comparison) -> Summary:
     """What `--json` prints."""
-    summary: Summary = {"final": {}, "best": {}, "raw": {}}
+    summary: Summary = {key: {} for key in ("final", "best", "raw", "raw_intervals", "raw_seeds")}
     for which in FINAL_AND_BEST:
         summary[which] = {a: _aggregates(comparison, a, which) for a in comparison.ranked}
-        raw = summary["raw"].setdefault(which, {})
-        for agent, game in comparison.scored:
-            raw.setdefault(agent, {})[game] = float(comparison.scores(agent, game, which).mean())
+        summary["raw"][which], summary["raw_intervals"][which] = _raw_scores(comparison, which)
+    for (agent, game), runs in comparison.scored.items():
+        summary["raw_seeds"].setdefault(agent, {})[game] = len(runs)
     about = {"baseline": comparison.baseline, "games": comparison.shared_games}
     return summary | about | {"notes": list(comparison.notes)}
 
@@ -79,6 +79,18 @@ def _time_to_baseline(comparison: Comparison, agent: str, game: str, axis: Axis)
     if not len(reached):
         return np.inf
     return float(np.mean([np.interp(reached[0], one.frames, getattr(one, axis)) for one in series]))
+
+
+def _raw_scores(comparison: Comparison, which: Which) -> tuple[Summary, Summary]:
+    """By agent and game: the mean over seeds, and outside Atari its interval."""
+    means: Summary = {agent: {} for agent, _ in comparison.scored}
+    intervals: Summary = {agent: {} for agent in means}
+    for (agent, game), runs in comparison.scored.items():
+        scores = comparison.scores(agent, game, which)
+        means[agent][game] = float(scores.mean())
+        if runs[0].suite != ATARI and (ends := mean_over_seeds(scores).interval) is not None:
+            intervals[agent][game] = ends.tolist()
+    return means, intervals
 
 
 def _aggregates(comparison: Comparison, agent: str, which: Which) -> Summary:

@@ -56,13 +56,14 @@ class Canvas:
         height: float = 2.6,
         left: float = 0.75,
         below: float = 0.5,
+        between: float = 0.6,
     ) -> None:
         columns = min(columns, len(titles))
         # Matplotlib hides a label that starts with an underscore, so each starts with a space.
         labels = [f" {shortened(agent)}" for agent in legend]
         label_width = 0.625 + INCHES_PER_LETTER * max(map(len, labels), default=0)
         per_line = max(1, int(WIDTH / label_width))
-        above, between = 0.4 + 0.22 * math.ceil(len(labels) / per_line), 0.6
+        above = 0.4 + 0.22 * math.ceil(len(labels) / per_line)
         width, row_height = (WIDTH - left - 0.25 + between) / columns, height + below + 0.25
         total = above + math.ceil(len(titles) / columns) * row_height - 0.2
         self.figure = Figure((WIDTH, total))
@@ -90,12 +91,11 @@ def line_styles(agents: Iterable[str]) -> dict[str, dict[str, Any]]:
     return dict(zip(agents, itertools.cycle(styles)))
 
 
-def time_axis(axes: Axes, axis: Axis) -> None:
-    """Labels the x axis with frames, as in 50M, or with the unit of time that suits its length."""
+def time_axis(axes: Axes, axis: Axis, unit: str = "frames") -> None:
+    """Labels the x axis with counts of `unit`, as in 50M, or with a unit of time that suits it."""
     _, end = axes.set_xlim(left=0)
     ticks = MaxNLocator(4, steps=[1, 2, 5, 10])
     if axis == "frames":
-        unit = "frames"
         axes.xaxis.set_major_locator(ticks)
         axes.xaxis.set_major_formatter(lambda x, _: count(x))
     else:

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from distjax.reports.comparing import estimators, summary
 from distjax.reports.comparing.comparison import Comparison
 from distjax.reports.comparing.estimators import Estimate, estimate
-from distjax.reports.curve import Axis, Series, aligned, grouped
+from distjax.reports.curve import ATARI, Axis, Series, aligned, frame_unit, grouped
 from distjax.reports.showing import canvas as layout
 from distjax.reports.showing.canvas import Canvas, Picture, time_axis
 from distjax.runtime.display import count
@@ -45,16 +45,19 @@ class _Figures:
             yield from (self.games_above(), self.profiles())
         if self.comparison.rivals:
             yield from (self.improvement(), self.time_to_baseline())
-        for axis, unit in AXES.items():
-            yield self.per_game(f"games-by-{unit}", f"Evaluation scores by {unit}", None, axis)
-        for axis, unit in AXES.items():
-            title = f"Training scores, over the last 20 games, by {unit}"
-            yield self.per_game(f"training-by-{unit}", title, "score", axis)
-        yield self.per_game("crossing-rate", "Share of quantiles that cross", "crossing_rate")
+        units = AXES | {"frames": frame_unit(self.comparison.curves)}
+        for axis, stem in AXES.items():
+            title = f"Evaluation scores by {units[axis]}"
+            yield self.per_game(f"games-by-{stem}", title, "score", None, axis)
+        for axis, stem in AXES.items():
+            title = f"Training scores, over the last 20 games, by {units[axis]}"
+            yield self.per_game(f"training-by-{stem}", title, "training score", "score", axis)
+        title = "Share of quantiles that cross"
+        yield self.per_game("crossing-rate", title, "share that cross", "crossing_rate")
         metrics = {name for curve in self.comparison.curves for name in curve.metrics}
         for name in sorted(name for name in metrics if name.startswith("sigma/")):
             title = f"Σ̄, the mean noise of layer {name.removeprefix('sigma/')}"
-            yield self.per_game(name.replace("/", "-"), title, name)
+            yield self.per_game(name.replace("/", "-"), title, "mean noise", name)
 
     def final_scores(self, final: summary.Summary) -> Picture:
         keys = {title: title.lower() for title in AVERAGES} | {"Optimality gap": "optimality_gap"}
@@ -147,7 +150,7 @@ class _Figures:
         return canvas.picture("time-to-baseline", title, caption)
 
     def per_game(
-        self, name: str, title: str, metric: str | None, axis: Axis = "frames"
+        self, name: str, title: str, y_label: str, metric: str | None, axis: Axis = "frames"
     ) -> Picture | None:
         """A panel for each game, of a training metric, or of the evaluations if that is None."""
         series = {c: c.metrics.get(metric) if metric else c.scores for c in self.comparison.curves}
@@ -156,15 +159,20 @@ class _Figures:
             return None
         by_game = grouped(drawn, lambda curve: curve.game)
         games, legend = sorted(by_game, key=str.lower), self._legend(c.agent for c in drawn)
+        not_atari = {curve.game for curve in drawn if curve.suite != ATARI}
         many = len(games) > 9
-        canvas = Canvas(games, legend, columns=6 if many else 3, height=1.2 if many else 2.6)
+        columns, height = (6, 1.2) if many else (3, 2.6)
+        canvas = Canvas(games, legend, columns, height, between=0.8 if not_atari else 0.6)
         for axes, game in zip(canvas.panels, games, strict=True):
             for agent, curves in grouped(by_game[game], lambda curve: curve.agent).items():
-                self._seeds(axes, agent, [drawn[curve] for curve in curves], axis)
+                self._seeds(axes, agent, [drawn[c] for c in curves], axis, band=game in not_atari)
             axes.yaxis.set_major_locator(MaxNLocator(3 if many else 6))
             axes.yaxis.set_major_formatter(_compact)
-            time_axis(axes, axis)
+            axes.set_ylabel(y_label if game in not_atari else "")
+            time_axis(axes, axis, frame_unit(by_game[game]))
         caption = "Thin lines are seeds; a thick one is their mean, over the span that all cover."
+        if not_atari:
+            caption += " Outside Atari, a band is the mean's 95% interval."
         return canvas.picture(name, title, caption)
 
     def _learning_curves(self, panels: dict[str, Any], axis: Axis) -> Canvas | None:
@@ -184,14 +192,16 @@ class _Figures:
         if y.interval is not None:
             axes.fill_between(x, *y.interval, color=line["color"], alpha=0.18, linewidth=0)
 
-    def _seeds(self, axes: Axes, agent: str, seeds: list[Series], axis: Axis) -> None:
+    def _seeds(self, axes: Axes, agent: str, seeds: list[Series], axis: Axis, band: bool) -> None:
         colour = self.styles[agent]["color"]
         lines = [np.column_stack([getattr(seed, axis), seed.values]) for seed in seeds]
         axes.add_collection(LineCollection(lines, color=colour, linewidth=0.6, alpha=0.35))
         if single_points := [line[0] for line in lines if len(line) == 1]:
             axes.plot(*np.transpose(single_points), ".", color=colour, alpha=0.5)
         if found := aligned(seeds, axis):
-            self._line(axes, agent, found[0], Estimate(found[1].mean(axis=-1)))
+            x, values = found
+            mean = estimators.mean_over_seeds(values) if band else Estimate(values.mean(axis=-1))
+            self._line(axes, agent, x, mean)
 
     def _bars(self, by_agent: dict[str, dict[str, float]]) -> Canvas:
         canvas = Canvas(list(by_agent), {}, columns=1, height=1.5, left=0.9, below=1.15)

@@ -39,12 +39,12 @@ class ReportTable(NamedTuple):
     rows: list[list[Cell]]
 
 
-def as_text(table: ReportTable) -> str:
-    """Aligned columns for a terminal, without the intervals."""
-    rows = [table.columns, *([cell.text for cell in row] for row in table.rows)]
+def as_text(table: ReportTable, intervals: bool) -> str:
+    """Aligned columns for a terminal, where intervals may make a table too wide."""
+    rows = [table.columns, *([str(c) if intervals else c.text for c in row] for row in table.rows)]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, others)]) for name, *rest in rows)
-    caption = table.caption.removesuffix("; 95% intervals.")
+    caption = table.caption if intervals else table.caption.removesuffix("; 95% intervals.")
     return "\n".join([f"{table.title}. {caption}", *lines, ""])
 
 

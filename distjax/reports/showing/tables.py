@@ -51,14 +51,16 @@ def aggregates(summary: Summary, which: Which) -> ReportTable:
 
 def raw_scores(comparison: Comparison, summary: Summary, which: Which) -> ReportTable:
     """A row for every game that any agent played, with a human score or not."""
-    by_agent = summary["raw"][which]
+    by_agent, intervals = summary["raw"][which], summary["raw_intervals"][which]
     references = ["Random", "Human"] if RANDOM_AND_HUMAN.keys() & set(comparison.games) else []
     rows = []
     for game in comparison.games:
         known = RANDOM_AND_HUMAN.get(game, [None] * len(references))
-        scores = [*known, *(own.get(game) for own in by_agent.values())]
-        rows.append([Cell(game), *(Cell(score, _rounded) for score in scores)])
+        cells = [Cell(by_agent[a].get(game), _rounded, intervals[a].get(game)) for a in by_agent]
+        rows.append([Cell(game), *(Cell(score, _rounded) for score in known), *cells])
     title, caption = f"{which.title()} raw scores", f"{MEANING[which]} Means over seeds."
+    if any(intervals.values()):
+        caption += " Outside Atari, with 95% intervals."
     return ReportTable(f"{which}-raw", title, caption, ["Game", *references, *by_agent], rows)
 
 
