@@ -1,5 +1,6 @@
 """One run's evaluations, wherever they came from."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from distjax.config.games import ATARI_57
+from distjax.config.games import ATARI_57, find_game
 
 ATARI = "Atari"
 # An evaluation within this share of a budget counts as at it: logs rarely hit a round number.
@@ -43,6 +44,7 @@ class Curve:
         settings: Every known setting that can affect the scores.
         metrics: The training metrics that figures show, by name.
         fingerprints: Hashes of the code of the environment and the user's parts, by setting.
+        module: The module that registers the environment, if its name was `module:Name-v0`.
     """
 
     agent: str
@@ -55,6 +57,7 @@ class Curve:
     finished: bool = True
     metrics: Mapping[str, Series] = field(default_factory=dict)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
+    module: str = ""
 
     @property
     def end(self) -> float:
@@ -82,6 +85,14 @@ class Curve:
 
     def __str__(self) -> str:
         return f"{self.agent} on {self.game} seed {self.seed}"
+
+
+def split_environment(name: str) -> tuple[str, str]:
+    """The module, if any, and the name in a report: `mine:Maze-v0` and `Maze-v0` are the same."""
+    if atari := find_game(name):
+        return "", atari[0]
+    match = re.fullmatch(r"([\w.]+):(.+-v\d+)", name)
+    return (match[1], match[2]) if match else ("", name)
 
 
 def frame_unit(curves: Iterable[Curve]) -> str:

@@ -102,7 +102,8 @@ def _reason_to_doubt(runs: list[Curve]) -> str | None:
     if runs[0].origin != "distjax":
         files = sorted({curve.source for curve in runs})
         return f"it is in {listed(files)}" if len(files) > 1 else None
-    own = ["env"] * is_own(runs[0].game) + _own_parts(runs[0].settings)
+    own_env = any(run.module or is_own(run.game) for run in runs)
+    own = (["env"] if own_env else []) + _own_parts(runs[0].settings)
     if unhashed := [path for path in own if any(path not in run.fingerprints for run in runs)]:
         return f"some runs did not record the code of {listed(unhashed)}: give each a --name"
     return None

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from distjax.config.errors import ConfigError, unknown
-from distjax.config.games import ATARI_57, find_game, games_named
+from distjax.config.games import ATARI_57, games_named
 from distjax.reports.comparing.agents import find_agents, find_baseline, label_agents
-from distjax.reports.curve import ATARI, TOLERANCE, Curve, frame_unit, grouped
+from distjax.reports.curve import ATARI, TOLERANCE, Curve, frame_unit, grouped, split_environment
 from distjax.reports.notes import Notes, listed
 from distjax.runtime.display import count
 
@@ -103,7 +103,7 @@ def _chosen(
 ) -> list[Curve]:
     found = {kind: list(dict.fromkeys(getattr(c, kind) for c in curves)) for kind in LIMITS}
     by_lower = {game.lower(): game for game in found["game"]}
-    asked = [(find_game(name) or [name])[0] for word in games for name in games_named(word)]
+    asked = [split_environment(name)[1] for word in games for name in games_named(word)]
     if absent := [name for name in asked if name.lower() not in by_lower]:
         if misspelt := [name for name in absent if name not in ATARI_57]:
             raise unknown("game", misspelt[0], [*found["game"], *ATARI_57])
@@ -173,6 +173,8 @@ def _note_differences(comparison: Comparison, notes: Notes) -> None:
                 f"{count(first.end)} to {count(last.end)} {frame_unit(runs)} "
                 f"({first.agent}; {last.agent})."
             )
+        if len(modules := sorted({run.module for run in runs if run.module})) > 1:
+            notes.about(modules, f"{suite} is taken to be the same environment in these modules")
         caps = {f"{c.agent} {n}": n for c in runs if (n := c.settings.get("environment.max_steps"))}
         if len(set(caps.values())) > 1:
             notes.about(caps, f"Episodes on {suite} are cut at different steps")

@@ -10,7 +10,7 @@ import numpy as np
 from distjax.config.errors import ConfigError
 from distjax.config.settings import Config
 from distjax.config.values import SETTINGS, get
-from distjax.reports.curve import Curve, Series, plain_name
+from distjax.reports.curve import Curve, Series, plain_name, split_environment
 from distjax.reports.notes import Notes, listed
 from distjax.runs.run import SET_ASIDE, Row, Run
 
@@ -58,9 +58,10 @@ def _read_run(run: Run, notes: Notes) -> Curve:
     settings = {path: get(config, path) for path in SETTINGS if not _INCIDENTAL.fullmatch(path)}
     # Extending a run moves its horizon, but it is still a seed of the same agent.
     settings["horizon"] = run.record["first_horizon"]
+    module, game = split_environment(plain_name(config.env))
     return Curve(
         plain_name(config.name or config.recipe),
-        plain_name(config.env),
+        game,
         str(config.seed),
         str(run.path),
         Series(*np.array(points, float).reshape(-1, 3).T),
@@ -68,6 +69,7 @@ def _read_run(run: Run, notes: Notes) -> Curve:
         finished=bool(rows) and rows[-1]["frames"] >= config.frames,
         metrics=_metrics(run.metrics()),
         fingerprints=run.record["fingerprints"],
+        module=module,
     )
 
 

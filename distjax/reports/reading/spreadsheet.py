@@ -15,7 +15,7 @@ import numpy as np
 
 from distjax.config.errors import ConfigError
 from distjax.config.games import find_game
-from distjax.reports.curve import Curve, Series, plain_name
+from distjax.reports.curve import Curve, Series, plain_name, split_environment
 from distjax.reports.notes import Notes, listed
 from distjax.reports.reading.numerals import decimal_marks, read_number
 
@@ -135,7 +135,8 @@ def _curves(
 ) -> list[Curve]:
     if not lines:
         raise ConfigError("there are no scores under the header")
-    games = {name: find_game(name) or (name, False) for name in {line.game for line in lines}}
+    games = {name: split_environment(name)[1] for name in {line.game for line in lines}}
+    sticky_names = {name for name in games if (atari := find_game(name)) and atari[1]}
     numbered = {line.agent for line in lines if line.seed.isdecimal()}
 
     @functools.cache
@@ -145,7 +146,7 @@ def _curves(
     runs: dict[tuple[str, str, str, str], dict[float, tuple[float, int]]] = defaultdict(dict)
     for line in lines:
         agent = first_spelling("agent", line.agent)
-        game = first_spelling("game", games[line.game][0])
+        game = first_spelling("game", games[line.game])
         if line.agent in numbered and not re.search(r"\d", line.seed):
             raise ConfigError(f"line {line.number}: {line.seed!r} is no seed; delete summary rows")
         seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", line.seed)
@@ -159,7 +160,7 @@ def _curves(
                 f"lines {where} and {line.number} give two scores for {agent} on {game}, "
                 f"seed {seed}, at {line.frames} frames"
             )
-    if sticky := [line.game for line in lines if games[line.game][1] and not line.protocol]:
+    if sticky := [line.game for line in lines if line.game in sticky_names and not line.protocol]:
         notes.append(
             f"{source} has names such as {sticky[0]}, which in Gymnasium means sticky actions. "
             "A report takes the protocol only from a protocol column."
