@@ -11,7 +11,10 @@ SUMMARY = "Turn runs, sweeps and CSV files of scores into tables, figures and on
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "distjax report PATH... [--out DIR] [--json] [--frames N] [--games G...]"
     parser.add_argument(
-        "paths", metavar="PATH", nargs="+", help="runs, or a CSV of agent,game,seed,frames,score"
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        help="runs, Stable-Baselines3's monitor files, or a CSV of agent,game,seed,frames,score",
     )
     parser.add_argument("--out", metavar="DIR", help="for the page, the tables and the figures")
     parser.add_argument("--json", action="store_true", help="print one JSON object")

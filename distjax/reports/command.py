@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from distjax.config.errors import ConfigError, require_extra
+from distjax.config.errors import require_extra
 from distjax.config.values import parse
 from distjax.reports.comparing.comparison import compare
 from distjax.reports.comparing.summary import Summary, summarise
-from distjax.reports.curve import Curve
 from distjax.reports.notes import Notes
-from distjax.reports.reading.folders import read_folder
-from distjax.reports.reading.spreadsheet import Spellings, read_csv
+from distjax.reports.reading.paths import read_paths
 from distjax.reports.showing.formats import as_text
 from distjax.reports.showing.tables import aggregates, raw_scores
 
@@ -30,7 +28,7 @@ def report(
     baseline: str | None = None,
     say: Callable[[str], None] = lambda line: None,
 ) -> Summary:
-    """Compares runs, sweeps and CSV files, and returns what `--json` prints.
+    """Compares runs, sweeps, CSV files and monitor files, and returns what `--json` prints.
 
     Args:
         out: The folder for the page, the tables and the figures; without it none is made.
@@ -46,7 +44,7 @@ def report(
     if frames is not None:
         cut = "own" if str(frames).lower() == "own" else parse("frames", frames)
     notes = Notes()
-    curves = _read(_as_list(paths), notes)
+    curves = read_paths((Path(path).expanduser() for path in _as_list(paths)), notes)
     comparison = compare(curves, notes, cut, _as_list(games), _as_list(agents), baseline)
     summary = summarise(comparison)
     if comparison.ranked:
@@ -65,13 +63,3 @@ def report(
 
 def _as_list(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | os.PathLike) else list(given)
-
-
-def _read(paths: list[AnyPath], notes: Notes) -> list[Curve]:
-    curves: list[Curve] = []
-    spellings: Spellings = {}
-    for path in {Path(p).expanduser().resolve(): Path(p).expanduser() for p in paths}.values():
-        if not path.exists():
-            raise ConfigError(f"there is no file or folder {path}")
-        curves += read_folder(path, notes) if path.is_dir() else read_csv(path, notes, spellings)
-    return curves

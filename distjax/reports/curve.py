@@ -45,6 +45,7 @@ class Curve:
         metrics: The training metrics that figures show, by name.
         fingerprints: Hashes of the code of the environment and the user's parts, by setting.
         module: The module that registers the environment, if its name was `module:Name-v0`.
+        unlogged_frames: How far the run may have gone past `end`, in episodes that never ended.
     """
 
     agent: str
@@ -53,11 +54,12 @@ class Curve:
     source: str
     scores: Series
     settings: dict[str, Any]
-    origin: Literal["distjax", "CSV"] = "distjax"
+    origin: Literal["distjax", "CSV", "SB3"] = "distjax"
     finished: bool = True
     metrics: Mapping[str, Series] = field(default_factory=dict)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     module: str = ""
+    unlogged_frames: float = 0
 
     @property
     def end(self) -> float:
@@ -74,7 +76,7 @@ class Curve:
         return ATARI if self.game in ATARI_57 else self.game
 
     def reaches(self, budget: float) -> bool:
-        return self.end >= (1 - TOLERANCE) * budget
+        return self.end + self.unlogged_frames >= (1 - TOLERANCE) * budget
 
     def until(self, budget: float) -> "Curve":
         """The run up to its evaluation within 1% of `budget`, or else the last one before."""

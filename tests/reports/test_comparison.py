@@ -12,7 +12,7 @@ from distjax.reports.comparing.comparison import compare
 from distjax.reports.comparing.human import RANDOM_AND_HUMAN
 from distjax.reports.comparing.summary import times_to_baseline
 from distjax.reports.notes import Notes
-from distjax.reports.reading.folders import read_folder
+from distjax.reports.reading.folders import read_runs
 from distjax.reports.reading.spreadsheet import read_csv
 
 
@@ -174,7 +174,7 @@ def test_own_parts_label_a_run_that_has_no_name_of_its_own(write_run, tmp_path):
 
 
 def test_a_label_keeps_a_parts_arguments_and_joins_several_parts(write_run):
-    (curve,) = read_folder(write_run("0", [1]), Notes())
+    (curve,) = read_runs([write_run("0", [1])], Notes())
     parts = {"head.loss": ("mine:A(weight=0.3, n=2)", "mine:B")}
     curves = [dataclasses.replace(curve, settings=curve.settings | parts)]
     label = "dqn (head.loss=mine:A(weight=0.3, n=2) + mine:B)"

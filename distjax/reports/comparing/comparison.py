@@ -124,11 +124,8 @@ def _chosen(
 
 
 def _cut_at_budget(curves: list[Curve], asked: float | None, notes: Notes) -> list[Curve]:
-    """The default is the shortest agent's budget, which is the median length of its runs."""
-    budget = min(
-        statistics.median_low([c.end for c in runs if c.finished] or [c.end for c in runs])
-        for runs in grouped(curves, lambda curve: curve.agent).values()
-    )
+    """Cuts one suite's runs at the budget asked for, or else at the shortest agent's."""
+    budget = _shortest_budget(curves)
     suite, unit = curves[0].suite, frame_unit(curves)
     if asked is not None and any(curve.reaches(asked) for curve in curves):
         budget = asked
@@ -151,6 +148,16 @@ def _cut_at_budget(curves: list[Curve], asked: float | None, notes: Notes) -> li
     return kept
 
 
+def _shortest_budget(curves: list[Curve]) -> float:
+    """An agent's budget is the median length of its finished runs, or else of all its runs."""
+    agents = grouped(curves, lambda curve: curve.agent).values()
+    counted = [[curve for curve in runs if curve.finished] or runs for runs in agents]
+    logged = [statistics.median_low(curve.end for curve in runs) for runs in counted]
+    # A monitor file ends a little before its run did, which must not cut the other agents short.
+    limit = min(statistics.median_low(c.end + c.unlogged_frames for c in runs) for runs in counted)
+    return max(budget for budget in logged if budget <= limit)
+
+
 def _shared_games(by_agent: dict[str, list[Curve]], notes: Notes) -> list[str]:
     played = {agent: {curve.game for curve in curves} for agent, curves in by_agent.items()}
     games = [game for game in ATARI_57 if any(game in own for own in played.values())]
@@ -166,8 +173,9 @@ def _shared_games(by_agent: dict[str, list[Curve]], notes: Notes) -> list[str]:
 def _note_differences(comparison: Comparison, notes: Notes) -> None:
     """Warns of what still differs between the runs that are compared."""
     for suite, runs in grouped(comparison.runs, lambda curve: curve.suite).items():
-        first, last = min(runs, key=lambda run: run.end), max(runs, key=lambda run: run.end)
-        if first.end < (1 - 2 * TOLERANCE) * last.end:
+        first = min(runs, key=lambda run: run.end + run.unlogged_frames)
+        last = max(runs, key=lambda run: run.end)
+        if first.end + first.unlogged_frames < (1 - 2 * TOLERANCE) * last.end:
             notes.append(
                 f"The final evaluations on {suite} lie at different budgets, from "
                 f"{count(first.end)} to {count(last.end)} {frame_unit(runs)} "

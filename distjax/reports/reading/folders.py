@@ -1,8 +1,6 @@
 """Reads distjax's run folders."""
 
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ from distjax.config.settings import Config
 from distjax.config.values import SETTINGS, get
 from distjax.reports.curve import Curve, Series, plain_name, split_environment
 from distjax.reports.notes import Notes, listed
-from distjax.runs.run import SET_ASIDE, Row, Run
+from distjax.runs.run import Row, Run
 
 # Settings that say which run this is or how it is kept, and not what its agent is.
 _INCIDENTAL = re.compile(
@@ -23,11 +21,9 @@ _DRAWN_METRICS = re.compile(r"score|crossing_rate|sigma/\w+", re.ASCII)
 POINTS_PER_METRIC = 200
 
 
-def read_folder(folder: Path, notes: Notes) -> list[Curve]:
-    """Every run in or under `folder`. One that cannot be read is left out, with a note."""
-    curves, paths = [], list(_run_folders(folder))
-    if not paths:
-        raise ConfigError(f"there is no run in {folder}; a CSV file must be named itself")
+def read_runs(paths: list[Path], notes: Notes) -> list[Curve]:
+    """A run that cannot be read is left out, with a note."""
+    curves = []
     for path in paths:
         try:
             curves.append(_read_run(Run(path), notes))
@@ -35,17 +31,6 @@ def read_folder(folder: Path, notes: Notes) -> list[Curve]:
             cause = error if isinstance(error, ConfigError) else f"{path} is damaged ({error!r})"
             notes.append(f"Left out: {cause}.")
     return curves
-
-
-def _run_folders(folder: Path) -> Iterator[Path]:
-    seen = set()
-    for parent, children, _ in os.walk(folder, followlinks=True):
-        is_new = (real := Path(parent).resolve()) not in seen
-        seen.add(real)
-        is_run = Run(parent).exists()
-        children[:] = sorted(set(children) - {SET_ASIDE}) if is_new and not is_run else []
-        if is_new and is_run:
-            yield Path(parent)
 
 
 def _read_run(run: Run, notes: Notes) -> Curve:

@@ -13,6 +13,7 @@ MEANING = {
     "final": "Each run's last evaluation.",
     "best": "Each run's best evaluation, as in the papers' tables. Picking the best flatters.",
 }
+FILE_KINDS = {"CSV": "from a CSV file", "SB3": "from monitor files"}
 percent, fraction = "{:,.1%}".format, "{:.3f}".format
 Show = Callable[..., str]
 
@@ -70,7 +71,7 @@ def _runs(comparison: Comparison) -> ReportTable:
         seeds = [len(own) for own in grouped(runs, lambda curve: curve.game).values()]
         games = f"{len(seeds)} Atari" if suite == ATARI else suite
         protocol = (runs[0].protocol or "not stated") if suite == ATARI else "its own"
-        recipe = runs[0].settings.get("recipe", "from a CSV file")
+        recipe = FILE_KINDS.get(runs[0].origin) or runs[0].settings["recipe"]
         texts = agent, games, protocol, _span(seeds), _span([run.end for run in runs]), recipe
         rows.append([Cell(text) for text in texts])
     columns = ["Agent", "Games", "Protocol", "Seeds", "Frames", "Recipe"]
