@@ -11,7 +11,8 @@ from that play, in the replay and in the emulators.
 import argparse
 import contextlib
 import functools
-import importlib.util
+import importlib
+import inspect
 import itertools
 import multiprocessing
 import os
@@ -22,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-# distjax is imported in the functions, since a process may be told to take another checkout's.
+# distjax is imported inside the functions, so that a process can still choose another checkout's.
 
 RECIPES = ("rainbow", "qr-dqn", "nc-qr-dqn", "dqn", "c51", "iqn")
 GAMES = ("Pong", "Seaquest")
@@ -34,9 +35,7 @@ Turn = Callable[[float], tuple[float, float]]
 
 
 class Warmup:
-    """Emulators that have played for a while, at random or as a trained run does.
-
-    It is also the stream that carries on from there.
+    """Plays some steps, at random or with a trained run, and then serves as a stream from there.
 
     Attributes:
         played: The actions of each vector step, and the step that they led to.
@@ -55,7 +54,7 @@ class Warmup:
             self.played.append((actions, self.recv()))
 
     def reset(self) -> Any:
-        """Takes the next step, and calls it a first: earlier recipes have played on meanwhile."""
+        """Marks the next step as an episode's first, since other recipes have played since."""
         self.send(np.zeros(self.count, np.int32))
         return self.recv()._replace(first=np.ones(self.count, bool))
 
@@ -132,10 +131,11 @@ def baseline_turns(case: Case, steps: int = SHORT_WARMUP_STEPS) -> Iterator[Turn
     yield Baseline(config, warmup.stream, warmup.played).run_for
 
 
-def _import_distjax_from(checkout: Path) -> None:
-    spec = importlib.util.spec_from_file_location("distjax", checkout / "distjax" / "__init__.py")
-    sys.modules["distjax"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["distjax"])
+def _other_checkout_turns(case: Case, **warmup: Any) -> Any:
+    """The `distjax_turns` of the checkout that this process serves."""
+    turns = importlib.import_module("benchmarks.atari").distjax_turns
+    # Version 0.2.0 has no long warm-up, and its speed does not depend on what the frames show.
+    return turns(case, **warmup) if "steps" in inspect.signature(turns).parameters else turns(case)
 
 
 def _serve(pipe: Any, checkout: Path | None) -> None:
@@ -147,7 +147,8 @@ def _serve(pipe: Any, checkout: Path | None) -> None:
     jax.config.update("jax_compilation_cache_dir", str(caches / "distjax-benchmarks"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if checkout is not None:
-        _import_distjax_from(checkout)
+        sys.path.insert(0, str(checkout.resolve()))
+        sys.modules.pop("benchmarks", None)
     with contextlib.suppress(EOFError):
         while True:
             contender, case = pipe.recv()
@@ -160,9 +161,9 @@ def _serve(pipe: Any, checkout: Path | None) -> None:
 
 
 class Arena:
-    """Processes that stay alive from one comparison to the next.
+    """A process for each contender, kept from one comparison to the next.
 
-    There is one for each checkout of distjax, where None stands for this one.
+    `checkouts` says which distjax each one imports. None stands for this checkout.
     """
 
     def __init__(self, checkouts: Sequence[Path | None] = (None, None)) -> None:
@@ -175,7 +176,7 @@ class Arena:
             self.pipes.append(ours)
 
     def compare(self, entrants: list[tuple[Any, Case]], rounds: int, seconds: float) -> np.ndarray:
-        """`[rounds, entrants, 2]`: frames/s and updates/s."""
+        """Times the entrants in turns. Returns frames/s and updates/s, `[rounds, entrants, 2]`."""
         pipes = self.pipes[: len(entrants)]
         for pipe, entrant in zip(pipes, entrants, strict=True):
             pipe.send(entrant)
@@ -190,13 +191,13 @@ class Arena:
         return rates
 
     def against_baseline(self, label: str, case: Case, rounds: int, seconds: float) -> str:
-        """A row of the table, after short warm-ups, which only a CPU gains from."""
+        """A row of the table for an accelerator, whose speed needs no long warm-up."""
         rates = self.compare([(baseline_turns, case), (distjax_turns, case)], rounds, seconds)
         return row(label, rates)
 
 
 def row(label: str, rates: np.ndarray) -> str:
-    """Medians over the rounds, and the ratio within each round."""
+    """A line of the table: the median rates, and the median of the rounds' ratios."""
     theirs, ours = np.median(rates[..., 0], axis=0)
     ratios = _ratios(rates)
     counted = 1000 * rates[..., 1].sum(axis=0) / rates[..., 0].sum(axis=0)
@@ -228,7 +229,7 @@ def _parse_arguments() -> argparse.Namespace:
         "--cases", nargs="+", default=[""], metavar="A=X,B=Y", help="settings; a row for each"
     )
     args = parser.parse_args()
-    if args.beside and not (args.beside / "distjax" / "__init__.py").is_file():
+    if args.beside and not (args.beside / "benchmarks" / "atari.py").is_file():
         parser.error(f"{args.beside} is not a checkout of distjax")
     if args.warmup < SHORT_WARMUP_STEPS:
         parser.error(f"--warmup must be at least {SHORT_WARMUP_STEPS}")
@@ -241,11 +242,15 @@ def _parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = _parse_arguments()
-    ours = functools.partial(distjax_turns, steps=args.warmup, run=args.played_by)
-    contenders = [functools.partial(baseline_turns, steps=args.warmup), ours]
+    warmup = {"steps": args.warmup, "run": args.played_by}
+    contenders = [
+        functools.partial(baseline_turns, steps=args.warmup),
+        functools.partial(distjax_turns, **warmup),
+    ]
     checkouts = [None, None]
     if args.beside:
-        contenders, checkouts = [*contenders, ours], [*checkouts, args.beside]
+        contenders.append(functools.partial(_other_checkout_turns, **warmup))
+        checkouts.append(args.beside)
     arena, ratios = Arena(checkouts), {}
     print(HEADER)
     for game, text, recipe in itertools.product(args.games, args.cases, args.recipes):
