@@ -44,9 +44,10 @@ class TauEmbedding(nn.Module):
 
     @nn.nowrap
     def through_layers(self, features: Array, taus: Array, layers: Sequence[Any]) -> list[Array]:
-        """The standard form, and then each of some `Dense` layers, given by their parameters.
+        """Applies the standard embedding, then each `Dense` layer in `layers` to its result.
 
-        A CPU skips the features that are zero throughout the batch. They must come from a ReLU.
+        `layers` holds their parameters. A CPU skips the features that are zero throughout the
+        batch, so the features must come from a ReLU.
         """
 
         def plain(params: Any, layers: Any, features: Array, taus: Array) -> Any:

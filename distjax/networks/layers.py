@@ -47,7 +47,7 @@ class NoisyDense(nn.Module):
         features: Outputs.
         kind: Which of the paper's two initialisations to use.
         sigma: σ₀ of the factorised one.
-        biases: How many there are, if fewer than the outputs: they then repeat.
+        biases: The number of biases, if fewer than the outputs. They are then tiled.
     """
 
     features: int

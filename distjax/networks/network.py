@@ -20,7 +20,7 @@ from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, draw_factors,
 Params = Any
 LayerNoise = Mapping[str, Noise]
 
-# Over the whole batch. With fewer, picking out the weights costs more than their product saves.
+# With fewer τ in the whole batch, skipping IQN's zero features costs more than it saves.
 FEWEST_TAUS_TO_SKIP = 512
 
 
@@ -29,7 +29,7 @@ class Network(nn.Module):
 
     Attributes:
         torso: Maps encoded observations to features of any shape.
-        outputs: For each action, and for each τ if there is an embedding.
+        outputs: How many there are per action, or per action and τ if there is an embedding.
         embedding: Maps features `[B, F]` and τ `[B, N]` to `[B, N, F′]`.
     """
 
@@ -45,7 +45,7 @@ class Network(nn.Module):
         return self.streams(self.features(observations), taus, noise)
 
     def features(self, observations: Array) -> Float[Array, "batch features"]:
-        """ψ(s)."""
+        """The torso's output ψ(s), flattened."""
         if not isinstance(self.torso, NatureTorso | PatchTorso):
             observations = encode(observations, self.spec, self.settings.precision)
         x = self.torso(observations)
@@ -122,7 +122,7 @@ class Network(nn.Module):
                 name: independent_noise(keys[name], inputs, outputs, batch)
                 for name, (outputs, inputs) in shapes.items()
             }
-        # One call of the generator for all layers: small networks spend more time there than here.
+        # All layers share one call of the generator, which is a large cost in a small network.
         sizes = [size for outputs, inputs in shapes.values() for size in (inputs, outputs)]
         draw = draw_factors if factorised else jax.random.normal
         pieces = jnp.split(draw(key, (*batch, sum(sizes))), np.cumsum(sizes), axis=-1)

@@ -19,13 +19,13 @@ from distjax.ops.kernels.windows import search_pays
 SIDE, GROUP = BLOCK, 3
 CELL_FILTERS = 32
 REGION_FILTERS, REGION_SIDE, REGION_STRIDE = 64, 3, 2
-# Each first filter's gain on what differs between a patch's frames, on its still edges, and on its
-# mean brightness. Most look for motion, or a ball's few faint pixels would be lost. The others keep
-# the shapes of large figures, which their own motion would drown.
+# Each first-layer filter has three gains: on motion between a patch's frames, on still edges, and
+# on mean brightness. Twelve filters stress motion, so that a ball's few faint pixels are not lost.
+# Four damp it, so that they still see the shapes of large moving figures.
 GAINS = np.float32([(0.5, 2, 2)] * 4 + [(8, 2, 0.25)] * 12)
 PATCH_FILTERS = len(GAINS)
 
-# Those of the patches and of the cells.
+# The weights of the patch layer and of the cell layer.
 Kernels = tuple[Array, Array]
 
 
@@ -33,7 +33,7 @@ class PatchTorso(nn.Module):
     """Three convolutions without biases, as matrix products. Only the last one's windows overlap.
 
     It takes observations as they are stored, since floats are four times as slow to rearrange.
-    If much `repeats`, a CPU computes each distinct cell once, always in float32.
+    With `repeats`, a CPU computes each distinct cell once, always in float32.
     """
 
     spec: Spec
@@ -52,7 +52,7 @@ class PatchTorso(nn.Module):
         search = self.repeats and search_pays(batch)
         cpu = self._distinct_cells if search else self._all_cells
         x = jax.lax.platform_dependent(
-            kernels, cells, ground(planes), cpu=cpu, default=self._all_cells
+            kernels, cells, background(planes), cpu=cpu, default=self._all_cells
         )
         x = _regions(self._normalise(x).reshape(x.shape))
         x = jnp.inner(x, self._kernel("region", REGION_FILTERS, x.shape[-1]).astype(self.dtype))
@@ -63,15 +63,15 @@ class PatchTorso(nn.Module):
         return self.param(name, uniform(math.prod(inputs) ** -0.5), (filters, *inputs))
 
     @nn.nowrap
-    def _all_cells(self, kernels: Kernels, cells: Array, grounds: Array) -> Array:
+    def _all_cells(self, kernels: Kernels, cells: Array, backgrounds: Array) -> Array:
         rows = cells.reshape(-1, cells.shape[-1])
-        grounds = jnp.repeat(grounds, len(rows) // len(cells))
-        x = nn.relu(_patches(kernels[0], rows, grounds, self.dtype))
+        backgrounds = jnp.repeat(backgrounds, len(rows) // len(cells))
+        x = nn.relu(_patches(kernels[0], rows, backgrounds, self.dtype))
         return jnp.inner(x, kernels[1].astype(self.dtype)).reshape(*cells.shape[:-1], -1)
 
     @nn.nowrap
-    def _distinct_cells(self, kernels: Kernels, cells: Array, grounds: Array) -> Array:
-        return encode_distinct(_patches, kernels, cells, grounds).astype(self.dtype)
+    def _distinct_cells(self, kernels: Kernels, cells: Array, backgrounds: Array) -> Array:
+        return encode_distinct(_patches, kernels, cells, backgrounds).astype(self.dtype)
 
     @nn.nowrap
     def _normalise(self, x: Array) -> Float[Array, "batch _"]:
@@ -82,19 +82,19 @@ class PatchTorso(nn.Module):
 def _patches(
     kernel: Array,
     cells: UInt32[Array, "n words"],
-    grounds: UInt8[Array, " n"],
+    backgrounds: UInt8[Array, " n"],
     dtype: str = "float32",
 ) -> Float[Array, "n _"]:
     """The first layer, before its ReLU, on all the patches of each cell."""
     pixels = pixels_of(cells.reshape(len(cells) * GROUP**2, -1))
     x = jnp.inner(pixels.astype(dtype), kernel.astype(dtype)).reshape(len(cells), -1)
-    # As if the ground were taken from each pixel: a dark figure then differs from a light one.
+    # Equals subtracting the background from each pixel, which tells dark figures from light ones.
     # The barrier stores the repeated sums, so that the subtraction is vectorised.
     sums = jax.lax.optimization_barrier(jnp.tile(kernel.sum(axis=1), GROUP**2))
-    return x - jnp.outer(grounds, sums).astype(dtype)
+    return x - jnp.outer(backgrounds, sums).astype(dtype)
 
 
-def ground(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:
+def background(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:
     """The background's brightness: the median of one pixel for each cell, in the last channel."""
     cell = SIDE * GROUP
     top, left = (min(cell, n) // 2 for n in x.shape[2:])
@@ -105,7 +105,7 @@ def ground(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:
 
 
 def emphasise(kernel: Float[Array, "filters channels pixels"]) -> Array:
-    """Applies the three gains to the kernel, which costs nothing beside applying them to images."""
+    """Applies `GAINS` to the kernel, which is far cheaper than applying them to the images."""
     still = kernel.mean(axis=1, keepdims=True)
     flat = still.mean(axis=2, keepdims=True)
     motion, edges, brightness = GAINS.T[:, :, None, None]
@@ -113,7 +113,7 @@ def emphasise(kernel: Float[Array, "filters channels pixels"]) -> Array:
 
 
 def _regions(x: Float[Array, "batch rows columns filters"]) -> Float[Array, "windows _"]:
-    """Windows of cells, padded so that every cell is in one."""
+    """The third layer's windows of cells. The image is padded so that they cover every cell."""
     counts = [max(0, -(-(n - REGION_SIDE) // REGION_STRIDE)) for n in x.shape[1:3]]
     height, width = (count * REGION_STRIDE + 1 for count in counts)
     missing = (

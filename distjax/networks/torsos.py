@@ -1,4 +1,4 @@
-"""From observations to features."""
+"""The torsos, which map observations to features."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ SMALLEST_NATURE_IMAGE = 36
 
 
 def encode(observations: Array, spec: Spec, dtype: Any) -> Array:
-    """A batch as a torso gets it: one-hot or flat `[B, F]`, or scaled images `[B, H, W, C]`."""
+    """Prepares a batch for a torso: one-hot or flat `[B, F]`, or scaled images `[B, H, W, C]`."""
     if spec.kind == "discrete":
         return jax.nn.one_hot(observations - spec.first_category, spec.categories, dtype=dtype)
     x = observations.astype(dtype) * spec.scale
@@ -45,7 +45,7 @@ class ConvTorso(nn.Module):
 class NatureTorso(ConvTorso):
     """DQN's convolutions. It takes observations as they are stored, to compare their bytes.
 
-    If much `repeats`, a CPU computes each distinct window of a batch once, always in float32.
+    With `repeats`, a CPU computes each distinct window of a batch once, always in float32.
     """
 
     spec: Spec
@@ -83,7 +83,7 @@ class NatureTorso(ConvTorso):
 
 
 class MLPTorso(nn.Module):
-    """One dense layer, normalised since observations come in any units. The streams add another."""
+    """One dense layer, with a layer norm since observations may be in any units."""
 
     width: int
 

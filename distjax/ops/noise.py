@@ -35,10 +35,10 @@ class IndependentNoise(NamedTuple):
 
 
 class OutputNoise(NamedTuple):
-    """Independent noise for a draw that meets one input only, as when acting.
+    """Stands in for independent noise when each draw is used on one input only, as in acting.
 
-    Each output is then normal with a known variance, so one draw for each output has the same
-    law as one for each weight.
+    Each output is then normal with a known variance, so drawing once per output gives the same
+    distribution as drawing once per weight.
     """
 
     outputs: Float[Array, "*batch outputs"]
@@ -53,7 +53,7 @@ def draw_factors(key: Array, shape: tuple[int, ...]) -> Array:
     def signed_root(x: Array) -> Array:
         return jnp.sign(x) * jnp.sqrt(jnp.abs(x))
 
-    # A loop's result is stored. Without one, a CPU would sample again for every weight.
+    # The loop makes XLA store the factors. Otherwise a CPU would recompute them for every weight.
     halves = jax.lax.platform_dependent(
         jax.random.normal(key, (2, (math.prod(shape) + 1) // 2)),
         cpu=lambda normals: jax.lax.map(signed_root, normals),
@@ -116,7 +116,7 @@ def _noisy_product(x: Array, weights: NoisyWeights, noise: Noise) -> Array:
     if noise[-1].ndim == 1:
         return linear(x, mu + sigma * (jnp.outer(noise[-1], noise[0]) if factorised else noise[0]))
     if factorised:
-        # A matrix for each example is never built: ε_out ⊙ σ (ε_in ⊙ x) is the same.
+        # ε_out ⊙ σ (ε_in ⊙ x) gives the same without building a matrix for each example.
         inputs, outputs = (_per_example(factor, x) for factor in noise)
         return linear(x, mu) + outputs * linear(x * inputs, sigma)
     return jax.vmap(_noisy_product, (0, None, 0))(x, weights, noise)
@@ -138,5 +138,5 @@ def _check_noise(x: Array, weights: NoisyWeights, noise: Noise) -> None:
 
 
 def _per_example(vector: Array, x: Array) -> Array:
-    """`vector` with the rank and precision of `x`, its batch axes first."""
+    """Makes `vector` broadcast against `x`, by adding axes after its batch axes, in x's dtype."""
     return jnp.expand_dims(vector, range(vector.ndim - 1, x.ndim - 1)).astype(x.dtype)

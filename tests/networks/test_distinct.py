@@ -11,7 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 import distjax
 from distjax.envs import open_stream
 from distjax.networks.torsos import NATURE, ConvTorso, NatureTorso, encode
-from distjax.ops.kernels import distinct, loops, windows
+from distjax.ops.kernels import distinct, windows
 from distjax.ops.kernels.blocks import cut_into_blocks
 from distjax.runtime.engine import Engine
 from distjax.training.packs import place
@@ -116,24 +116,26 @@ def test_it_is_exact_on_noise_and_on_identical_frames():
     assert_exact(ATARI, images[[0] * 8])
 
 
-def test_it_is_exact_on_either_side_of_each_chunks_end_and_of_the_switch_to_plain(monkeypatch):
+def test_it_is_exact_on_either_side_of_each_capacity():
     """Identical frames are changed a pixel at a time, until no window repeats."""
-    spec, batch, chunk = image_spec((36, 36)), 23, loops.LANES
-    # The smallest chunks. No other test has this batch size, so the kernel is traced anew.
-    monkeypatch.setattr(distinct, "CHUNK_PRODUCTS", 1)
+    spec, batch = image_spec((36, 36)), 23
     images, seen = noise(spec, 1)[[0] * batch], set()
     most = batch * np.array([64, 9, 1])
+    edges = {
+        (layer, capacity + excess)
+        for layer in range(3)
+        for capacity in distinct.capacities(most[layer], first_layer=layer == 0)
+        for excess in (0, 1)
+    }
     for example, y, x in np.ndindex(batch - 1, 8, 8):
-        # In this order, each pixel makes just one more window of the first layer distinct.
+        # In this order, each pixel makes at most one more window of each layer distinct.
         images[example + 1, 4 * y, 4 * x] ^= example + 1
-        counts = np.array(totals(spec.planes(images)))
-        near = ((counts + 1) % chunk <= 2) | (abs(counts - distinct.MOST_DISTINCT * most) <= 1)
-        at_edge = {(layer, counts[layer]) for layer in np.flatnonzero(near)}
-        if at_edge - seen:
+        counts = np.array(totals(spec.planes(images))).tolist()
+        if at_edge := set(enumerate(counts)) & edges - seen:
             assert_exact(spec, images)
-        seen |= at_edge
-    assert {(0, 79), (0, 80), (0, 81), (1, 15), (1, 16), (1, 17), (2, 16), (2, 17)} <= seen
-    assert counts.tolist() == most.tolist()
+            seen |= at_edge
+    assert seen == edges
+    assert counts == most.tolist()
 
 
 def test_blocks_with_the_same_hash_are_not_taken_for_equal(monkeypatch):
@@ -209,5 +211,5 @@ def test_a_run_on_two_devices_uses_it_and_moves_no_frame():
 def test_only_a_cpu_looks_for_distinct_windows(platform):
     traced = compiled.trace(shared, SMALL, weights(SMALL), noise(SMALL, 8))
     program = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert ("stablehlo.while" in program) == (platform == "cpu")
+    assert ("stablehlo.popcnt" in program) == (platform == "cpu")
     assert "stablehlo.convolution" in program

@@ -1,1 +1,1 @@
-"""Faster ways for a CPU to compute what the plain formulas compute."""
+"""Faster CPU versions of the networks' layers. Each gives the same result as the plain formula."""

@@ -1,4 +1,4 @@
-"""Images of bytes as square blocks of 32-bit words, which a CPU moves and compares quickly."""
+"""Packs images of bytes into square blocks of 32-bit words, which a CPU handles faster."""
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ BLOCK = 4
 def cut_into_blocks(
     images: UInt8[Array, "batch channels h w"], group: int = 1
 ) -> UInt32[Array, "batch height width words"]:
-    """At each place, `group` × `group` blocks, each of them by channel and then by row.
+    """Cuts images into squares of `group` × `group` blocks.
 
-    Pixels past the last whole group are left out.
+    A square's words are ordered by block, then by channel, then by row. Pixels beyond the last
+    whole square are dropped.
     """
     side = BLOCK * group
     batch, channels = images.shape[:2]
@@ -21,7 +22,7 @@ def cut_into_blocks(
     images = images[:, :, : height * side, : width * side]
     images = images.reshape(batch, channels, height, group, BLOCK, width, group, BLOCK)
     words = jax.lax.bitcast_convert_type(images, jnp.uint32).transpose(0, 2, 5, 3, 6, 1, 4)
-    # Without the barrier XLA would move the bytes one by one after all.
+    # Without the barrier, XLA would fuse the packing away and move single bytes.
     words = jax.lax.optimization_barrier(words.reshape(-1, channels * BLOCK))
     return words.reshape(batch, height, width, -1)
 

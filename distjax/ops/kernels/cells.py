@@ -1,6 +1,6 @@
-"""Two layers on each cell of a batch of images, computed once for each distinct cell.
+"""The first two layers of the `patches` torso, computed once for each distinct cell of a batch.
 
-It is for layers whose windows do not overlap. Those that do overlap are in `distinct`.
+A cell is a square of the image, and cells do not overlap. For windows that do, see `distinct`.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped, UInt32
 
-from distjax.ops.kernels.loops import Chunks, kernel
+from distjax.ops.kernels.loops import Chunks, make_kernel
 from distjax.ops.kernels.rows import add_rows, look_up, take_rows
 from distjax.ops.kernels.windows import Windows, find_windows
 
-# A chunk's pixels, as floats, then fit a core's own cache.
+# Small enough that a chunk's pixels, as floats, fit in a core's own cache.
 CHUNK_WORDS = 1 << 15
 
-# From a weight, cells `[n, words]` and their labels `[n]`, to float32 `[n, hidden]`.
+# Maps a weight, cells `[n, words]` and their labels `[n]` to float32 `[n, hidden]`.
 FirstLayer = Callable[[Array, Array, Array], Array]
 
 
@@ -27,7 +27,10 @@ def encode_distinct(
     cells: UInt32[Array, "batch height width words"],
     labels: Shaped[Array, " batch"],
 ) -> Float[Array, "batch height width outputs"]:
-    """`weights[1] @ ReLU(first(weights[0], cell, label))`, where the label is the example's."""
+    """`weights[1] @ ReLU(first(weights[0], cell, label))` for each cell.
+
+    A label is a number that `first` needs from the whole image, such as its background.
+    """
     return _encode(first, (cells, labels), weights)
 
 
@@ -60,11 +63,11 @@ def _backward(first: FirstLayer, weights: Any, saved: Any, dy: Array) -> Any:
     return None, chunks.fold(add, jax.tree.map(jnp.zeros_like, weights))
 
 
-_encode = kernel(_forward, _backward)
+_encode = make_kernel(_forward, _backward)
 
 
 def _in_chunks(cells: Array, labels: Array, windows: Windows) -> tuple[Chunks, Callable[..., Any]]:
-    """The distinct cells, and a function for a chunk's cells and labels."""
+    """The list of distinct cells, and a function that fetches one chunk's cells and labels."""
     _, height, width, words = cells.shape
     chunks = Chunks(windows.distinct, windows.total, CHUNK_WORDS // words)
 

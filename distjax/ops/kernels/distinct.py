@@ -1,13 +1,14 @@
 """Convolutions with ReLUs, computed once for each distinct window of a batch of images.
 
-Most of an Atari batch is the same background. Each layer's output is kept as a table with a row
-for each distinct window, and a map from every window to its row. A layer is a loop that fills
-its table a chunk at a time and stops after the last distinct window, so the work follows the
-batch. A layer in which few windows repeat is a plain convolution instead.
+Most of an Atari batch is the same background. A layer gathers its distinct windows and multiplies
+them by its weights in one product. XLA needs that product's size in advance, so a few sizes are
+compiled, and each batch takes the smallest that fits. If none fits, the layer is a plain
+convolution.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,16 +19,16 @@ from jaxtyping import Array, Float, Int, UInt8
 from distjax.config.machine import usable_cores
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.convolution import convolve
-from distjax.ops.kernels.loops import Chunks, kernel
+from distjax.ops.kernels.loops import make_kernel
 from distjax.ops.kernels.rows import add_rows, look_up, take_rows
 from distjax.ops.kernels.windows import Windows, find_windows
 
-# The multiplications in a chunk's product. Smaller chunks waste less on the last one's padding,
-# and larger ones are easier to share between threads.
-CHUNK_PRODUCTS = 1 << 24
-# Above this share of distinct windows the plain convolution is faster. It gathers nothing, and it
-# uses every core, while a chunk is mostly the work of one.
-MOST_DISTINCT = min(0.8, 1 / usable_cores())
+# The compiled sizes, as shares of a layer's windows. Each one adds to the time of compilation.
+# Later layers see more of the image, so fewer of their windows repeat.
+FIRST_CAPACITIES = (1 / 8, 1 / 4, 3 / 8, 1 / 2)
+LATER_CAPACITIES = (1 / 3, 1 / 2, 5 / 8, 3 / 4)
+# Above this share the plain convolution is faster, since it makes better use of several cores.
+MOST_DISTINCT = 1.5 / usable_cores()
 
 # Each layer's window size and stride.
 Geometry = tuple[tuple[int, int], ...]
@@ -40,8 +41,8 @@ class Weights(NamedTuple):
     bias: Float[Array, " outputs"]
 
 
-class Table(NamedTuple):
-    """A batch of images whose pixel at (y, x) of an example is `values[rows[example, y, x]]`."""
+class IndexedImages(NamedTuple):
+    """A batch of images, in which an example's pixel at (y, x) is `values[rows[example, y, x]]`."""
 
     values: Array
     rows: Int[Array, "batch height width"]
@@ -66,89 +67,87 @@ def convolve_distinct(
     return _convolve(tuple(zip(sizes, strides, strict=True)), images, weights)
 
 
+def capacities(windows: int, first_layer: bool) -> list[int]:
+    """The numbers of distinct windows for which a layer's product is compiled."""
+    shares = FIRST_CAPACITIES if first_layer else LATER_CAPACITIES
+    return sorted({math.ceil(windows * min(share, MOST_DISTINCT)) for share in shares})
+
+
 def _forward(geometry: Geometry, images: Array, weights: list[Weights]) -> tuple[Array, Any]:
     # The barrier keeps the replay's gather from being fused with the cutting, which slows both.
     blocks = cut_into_blocks(jax.lax.optimization_barrier(images))
     found = find_windows(blocks, geometry)
-    values = blocks.reshape(-1, blocks.shape[-1])
-    tables = [Table(values, _in_order(blocks.shape[:3]))]
+    outputs = [IndexedImages(blocks.reshape(-1, blocks.shape[-1]), _in_order(blocks.shape[:3]))]
+    sources = []
     for shape, windows, layer_weights in zip(geometry, found, weights, strict=True):
-        tables.append(_Layer(*shape, tables[-1], windows, layer_weights).forward())
-    return take_rows(*tables[-1]), (found, tables)
+        sources.append(_find_sources(*shape, outputs[-1], windows))
+        outputs.append(_Layer(*shape, outputs[-1], windows, sources[-1], layer_weights).forward())
+    return take_rows(*outputs[-1]), (found, sources, outputs)
 
 
 def _backward(geometry: Geometry, weights: list[Weights], saved: Any, dy: Array) -> Any:
-    found, tables = saved
+    found, sources, outputs = saved
     # Windows that share a row add up their gradients in it.
-    dvalues: Any = add_rows(jnp.zeros_like(tables[-1].values), tables[-1].rows, dy)
+    dvalues: Any = add_rows(jnp.zeros_like(outputs[-1].values), outputs[-1].rows, dy)
     gradients = []
     for i in reversed(range(len(geometry))):
-        layer = _Layer(*geometry[i], tables[i], found[i], weights[i])
-        dweights, dvalues = layer.backward(tables[i + 1].values, dvalues)
+        layer = _Layer(*geometry[i], outputs[i], found[i], sources[i], weights[i])
+        dweights, dvalues = layer.backward(outputs[i + 1].values, dvalues)
         gradients.append(dweights)
     return None, gradients[::-1]
 
 
-_convolve = kernel(_forward, _backward)
+_convolve = make_kernel(_forward, _backward)
 
 
-class _Layer:
-    """One convolution of the table below it."""
+class _Layer(NamedTuple):
+    """One convolution of the images `below` it."""
 
-    def __init__(
-        self, size: int, stride: int, below: Table, windows: Windows, weights: Weights
-    ) -> None:
-        self.size, self.stride, self.below = size, stride, below
-        self.rows, self.weights = windows.rows, weights
-        self.chunks = Chunks(windows.distinct, windows.total, CHUNK_PRODUCTS // weights.matrix.size)
-        # The lowest table holds words of pixels, which take no gradient.
-        self.reads_pixels = below.values.dtype == jnp.uint32
+    size: int
+    stride: int
+    below: IndexedImages
+    windows: Windows
+    sources: Int[Array, "capacity size*size"]
+    weights: Weights
 
-    def forward(self) -> Table:
-        return self._choose(self._forward_in_chunks, self._forward_whole)
+    def forward(self) -> IndexedImages:
+        return self._choose(self._forward_distinct, self._forward_plain)
 
     def backward(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
-        """From this layer's table and its gradient, those of the weights and the table below."""
-        return self._choose(self._backward_in_chunks, self._backward_whole, values, dvalues)
+        """The gradients of the weights and of `below.values`, given that of the output."""
+        return self._choose(self._backward_distinct, self._backward_plain, values, dvalues)
 
-    def _choose(self, in_chunks: Any, whole: Any, *arguments: Array) -> Any:
-        pays = self.chunks.total <= MOST_DISTINCT * self.rows.size
-        return jax.lax.cond(pays, in_chunks, whole, *arguments)
+    def _choose(self, distinct: Callable[..., Any], plain: Any, *arguments: Array) -> Any:
+        sizes = capacities(self.windows.rows.size, _holds_pixels(self.below))
+        branches = [*(functools.partial(distinct, size) for size in sizes), plain]
+        too_small = (self.windows.total > np.array(sizes, np.int32)).sum()
+        return jax.lax.switch(too_small, branches, *arguments)
 
-    def _forward_in_chunks(self) -> Table:
-        matrix, bias = self.weights
+    def _forward_distinct(self, capacity: int) -> IndexedImages:
+        y = self._gather(capacity) @ self.weights.matrix
+        unused = (0, self.windows.rows.size - capacity), (0, 0)
+        return IndexedImages(jnp.pad(self._activate(y), unused), self.windows.rows)
 
-        def outputs(start: Array) -> Array:
-            return jax.nn.relu(self._inputs(self._sources(start)) @ matrix + bias[None])
+    def _backward_distinct(
+        self, capacity: int, values: Array, dvalues: Array
+    ) -> tuple[Weights, Array | None]:
+        dz = jnp.where(values[:capacity] > 0, dvalues[:capacity], 0)
+        # The barriers keep each product in the order of operands that a CPU is fastest at.
+        dmatrix = jax.lax.optimization_barrier(dz.T @ self._gather(capacity)).T
+        dweights = Weights(dmatrix, dz.sum(axis=0))
+        if _holds_pixels(self.below):
+            return dweights, None
+        dx = dz @ jax.lax.optimization_barrier(self.weights.matrix.T)
+        return dweights, add_rows(jnp.zeros_like(self.below.values), self.sources[:capacity], dx)
 
-        return Table(self.chunks.fill(outputs, len(bias)), self.rows)
-
-    def _backward_in_chunks(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
-        transposed = jax.lax.optimization_barrier(self.weights.matrix.T)
-
-        def add(start: Array, sums: Any) -> Any:
-            dtransposed, dbias, dbelow = sums
-            sources = self._sources(start)
-            dz = jnp.where(self.chunks.at(start, values) > 0, self.chunks.at(start, dvalues), 0)
-            if not self.reads_pixels:
-                dbelow = add_rows(dbelow, sources, dz @ transposed)
-            return dtransposed + dz.T @ self._inputs(sources), dbias + dz.sum(axis=0), dbelow
-
-        shapes = transposed, self.weights.bias, None if self.reads_pixels else self.below.values
-        dtransposed, dbias, dbelow = self.chunks.fold(add, jax.tree.map(jnp.zeros_like, shapes))
-        return Weights(dtransposed.T, dbias), dbelow
-
-    def _forward_whole(self) -> Table:
-        """The plain convolution, whose table has a row for every window."""
+    def _forward_plain(self) -> IndexedImages:
         y = self._convolve(self._images(), self.weights.matrix)
-        values = jax.nn.relu(y + self.weights.bias[None])
-        padding = (0, len(self.chunks.entries) - len(values)), (0, 0)
-        return Table(jnp.pad(values, padding), _in_order(self.rows.shape))
+        return IndexedImages(self._activate(y), _in_order(self.windows.rows.shape))
 
-    def _backward_whole(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
-        dz = jnp.where(values > 0, dvalues, 0)[: self.rows.size]
+    def _backward_plain(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
+        dz = jnp.where(values > 0, dvalues, 0)
         images, matrix = self._images(), self.weights.matrix
-        if self.reads_pixels:
+        if _holds_pixels(self.below):
             _, pullback = jax.vjp(lambda matrix: self._convolve(images, matrix), matrix)
             return Weights(pullback(dz)[0], dz.sum(axis=0)), None
         _, pullback = jax.vjp(self._convolve, images, matrix)
@@ -156,38 +155,49 @@ class _Layer:
         dbelow = add_rows(jnp.zeros_like(self.below.values), self.below.rows, dimages)
         return Weights(dmatrix, dz.sum(axis=0)), dbelow
 
+    def _activate(self, y: Array) -> Array:
+        return jax.nn.relu(y + self.weights.bias[None])
+
+    def _gather(self, capacity: int) -> Float[Array, "capacity inputs"]:
+        x = take_rows(self.below.values, self.sources[:capacity]).reshape(capacity, -1)
+        return pixels_of(x).astype(jnp.float32) if _holds_pixels(self.below) else x
+
     def _images(self) -> Float[Array, "batch height width inputs"]:
-        if not self.reads_pixels:
+        if not _holds_pixels(self.below):
             return take_rows(*self.below)
         pixels = pixels_of(self.below.values).astype(jnp.float32)
         return pixels.reshape(*self.below.rows.shape, -1)
 
     def _convolve(self, images: Array, matrix: Array) -> Float[Array, "windows outputs"]:
         filters = matrix.reshape(self.size, self.size, images.shape[-1], -1)
-        return convolve(images, filters, self.stride).reshape(self.rows.size, -1)
+        return convolve(images, filters, self.stride).reshape(self.windows.rows.size, -1)
 
-    def _sources(self, start: Array) -> Int[Array, "chunk size*size"]:
-        """The rows of the table below that each window of a chunk covers."""
-        _, height, width = self.rows.shape
-        _, height_below, width_below = self.below.rows.shape
-        line, x = _divide(self.chunks.at(start), width)
-        example, y = _divide(line, height)
-        corners = (example * height_below + y * self.stride) * width_below + x * self.stride
-        steps = np.arange(self.size, dtype=np.int32)
-        offsets = (steps[:, None] * width_below + steps).reshape(1, -1)
-        rows = look_up(self.below.rows.reshape(-1), corners[:, None] + offsets)
-        return jax.lax.optimization_barrier(rows)
 
-    def _inputs(self, sources: Array) -> Float[Array, "chunk inputs"]:
-        x = take_rows(self.below.values, sources).reshape(len(sources), -1)
-        return pixels_of(x).astype(jnp.float32) if self.reads_pixels else x
+def _find_sources(
+    size: int, stride: int, below: IndexedImages, windows: Windows
+) -> Int[Array, "capacity size*size"]:
+    """The rows of `below.values` that each distinct window covers."""
+    _, height, width = windows.rows.shape
+    _, height_below, width_below = below.rows.shape
+    most = capacities(windows.rows.size, _holds_pixels(below))[-1]
+    line, x = _divide(windows.distinct[:most], width)
+    example, y = _divide(line, height)
+    corners = (example * height_below + y * stride) * width_below + x * stride
+    steps = np.arange(size, dtype=np.int32)
+    offsets = (steps[:, None] * width_below + steps).reshape(1, -1)
+    return look_up(below.rows.reshape(-1), corners[:, None] + offsets)
+
+
+def _holds_pixels(images: IndexedImages) -> bool:
+    """The first layer's input is bytes packed into words, and takes no gradient."""
+    return images.values.dtype == jnp.uint32
 
 
 def _divide(x: Array, divisor: int) -> tuple[Array, Array]:
-    """`divmod`, without its care for negative numbers."""
+    """`divmod` for numbers that are not negative, which is faster."""
     return jax.lax.div(x, jnp.int32(divisor)), jax.lax.rem(x, jnp.int32(divisor))
 
 
 def _in_order(shape: tuple[int, ...]) -> Array:
-    """The map of a table that has a row for every pixel."""
+    """The `rows` of images in which every pixel has a row of its own."""
     return jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)

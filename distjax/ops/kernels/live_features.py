@@ -1,4 +1,4 @@
-"""IQN's hidden layer, over only the features that are not zero throughout the batch.
+"""IQN's hidden layer, computed only for live features: those not zero throughout the batch.
 
 After a ReLU, many features are zero in every example, and ψ ⊙ φ(τ) is then zero at every τ. Their
 part of the embedding and of the layer's product is left out, in the gradient too.
@@ -10,18 +10,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from distjax.ops.kernels.loops import Chunks, kernel, list_true
+from distjax.ops.kernels.loops import Chunks, list_true, make_kernel
 from distjax.ops.kernels.rows import look_up
 
-# Features in a chunk. Each chunk also takes a pass over the outputs, to add to them.
+# Features in a chunk. Smaller chunks waste less padding, but each one rewrites all the outputs.
 CHUNK = 224
 
 
 class _Columns(NamedTuple):
-    """All that has a column for each feature."""
+    """The arrays that have a column for each feature."""
 
     features: Float[Array, "batch features"]
-    # With the bias as its last row, to meet a basis that ends in 1.
+    # Its last row is the bias, which multiplies a 1 appended to the basis.
     embedding: Float[Array, "size features"]
     weight: Float[Array, "outputs features"]
 
@@ -84,11 +84,11 @@ def _backward(_: None, weights: Any, batch: Any, dy: Array) -> Any:
     return (dfeatures, dbasis), tuple(dweights)
 
 
-_project = kernel(_forward, _backward)
+_project = make_kernel(_forward, _backward)
 
 
 class _LiveFeatures:
-    """The list of the features that are not zero throughout the batch."""
+    """Lists the live features, and fetches their columns a chunk at a time."""
 
     def __init__(self, columns: _Columns) -> None:
         self.columns, self.is_live = columns, (columns.features != 0).any(axis=0)
@@ -102,11 +102,11 @@ class _LiveFeatures:
         return chosen._replace(features=jnp.where(listed[None], chosen.features, 0))
 
     def put_back(self, listed: Array) -> Array:
-        """From a column for each live feature to one for every feature."""
+        """Puts the live features' columns back in their places, with zeros for the others."""
         return jnp.where(self.is_live[None], _take_columns(listed, jnp.maximum(self.places, 0)), 0)
 
 
 def _take_columns(x: Array, index: Array) -> Array:
-    # As single numbers, or XLA would transpose the whole array to take rows of it.
+    # Gathers single numbers. To gather columns, XLA would transpose the whole array.
     starts = jnp.arange(len(x), dtype=jnp.int32)[:, None] * x.shape[1]
     return jax.lax.optimization_barrier(look_up(x.reshape(-1), starts + index[None]))

@@ -1,4 +1,4 @@
-"""Loops whose length depends on the batch, and what they need to work under JAX's transforms."""
+"""Work whose amount depends on the batch, made to support `grad`, `vmap` and several devices."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ LANES = 16
 
 
 def list_true(mask: Bool[Array, " n"]) -> tuple[Int[Array, " n"], Int[Array, ""], Int[Array, " n"]]:
-    """The true indices and then zeros, how many there are, and where each true one is listed."""
+    """Returns the indices of true entries (padded with zeros), their count, and each one's rank."""
     places = jnp.cumsum(mask, dtype=jnp.int32) - 1
     indices = jnp.arange(len(mask), dtype=jnp.int32)
     listed = jnp.zeros_like(indices).at[jnp.where(mask, places, len(mask))]
@@ -27,7 +27,7 @@ class Chunks:
     """The first `total` entries of a list, in chunks of one size. The last may run past `total`."""
 
     def __init__(self, entries: Int[Array, " most"], total: Int[Array, ""], size: int) -> None:
-        # Near the size asked for, the one with which a full list needs the least padding.
+        # Of the sizes near the one asked for, take the one that pads a full list least.
         vectors = math.ceil(min(size, len(entries)) / LANES) or 1
         sizes = [LANES * n for n in range(vectors - vectors // 4, vectors + vectors // 4 + 1)]
         self.size, self.total = min(sizes, key=lambda size: -len(entries) % size), total
@@ -37,11 +37,6 @@ class Chunks:
         """Calls `step(start, state)` for each chunk."""
         count = jax.lax.div(self.total + self.size - 1, jnp.int32(self.size))
         return jax.lax.fori_loop(0, count, lambda i, state: step(i * self.size, state), state)
-
-    def fill(self, rows: Callable[[Array], Array], width: int) -> Array:
-        """A table of `rows(start)` for each chunk, and zeros after the last."""
-        empty = jnp.zeros((len(self.entries), width), jnp.float32)
-        return self.fold(lambda start, table: self.put(start, table, rows(start)), empty)
 
     def put(self, start: Array, table: Array, rows: Array, axis: int = 0) -> Array:
         """Writes a chunk of a table that has a row, or a column, for each entry."""
@@ -55,19 +50,19 @@ class Chunks:
         return jax.lax.dynamic_slice_in_dim(table, start, self.size, allow_negative_indices=False)
 
 
-def kernel(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Array]:
-    """Makes a function of `(static, batch, weights)` from its two passes.
+def make_kernel(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Array]:
+    """Makes a function of `(static, batch, weights)` from its forward and backward passes.
 
-    JAX cannot differentiate a loop of unknown length in reverse, so the gradient is written out.
-    Under `vmap` the runs take turns, since their loops have different lengths. Where the batch
-    is split over devices, each works on its own share.
+    The backward pass is written by hand, since JAX cannot reverse a loop of unknown length and
+    would save the intermediates of every branch of a switch. Under `vmap` the batches are computed
+    one after another. If a batch is split over devices, each works on its own share.
 
     Args:
         forward: From `(static, batch, weights)` to the output and what the gradient needs saved.
         backward: From `(static, weights, saved, doutput)` to the gradients of `batch` and
             `weights`.
     """
-    # An update has several passes of the same shapes, which are then traced only once.
+    # With `jit`, the several forward passes of an update are traced only once.
     forward = jax.jit(forward, static_argnums=0)
 
     def run_and_save(static: Any, batch: Any, weights: Any) -> Any:

@@ -1,7 +1,7 @@
 """Reading and adding to rows of a table, in the forms that XLA's CPU back end vectorises.
 
-No index is checked. The axis of length 1 is the shape that XLA gives the rows itself, and the
-barriers keep it from fusing a reshape with them, after which it would move single numbers.
+No index is checked. Rows have the shape `[n, 1, width]`, which XLA uses internally. The barriers
+stop it from fusing a reshape into the gather or scatter, which would then move single numbers.
 """
 
 import jax

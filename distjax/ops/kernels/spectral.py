@@ -10,8 +10,8 @@ SQUARINGS = 10
 def spectral_norm(matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
     """The largest singular value, to about 0.1%.
 
-    The usual power iteration takes one step for each update, and must save its vector. Squaring
-    the Gram matrix takes a thousand steps at once, for less than one image's convolution costs.
+    The usual power iteration takes one step per update and keeps a vector as state. Squaring the
+    Gram matrix ten times equals a thousand such steps, needs no state, and costs little.
 
     >>> round(float(spectral_norm(jnp.array([[3.0, 0.0], [0.0, -4.0]]))), 3)
     4.0

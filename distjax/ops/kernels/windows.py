@@ -1,10 +1,10 @@
 """Finds the windows of a batch of images that repeat another example's at the same place.
 
-Images are cut into square blocks, and each block is compared with the other examples' blocks at
-its place. Two windows are equal if all that they cover is equal, so comparing the blocks settles
-the windows of every layer.
+Each block of an image is compared with the other examples' blocks at the same position. The result
+is a bit mask of the examples that are equal there. Two windows are equal if all their blocks are,
+so a window's mask is the AND of the masks that it covers, in every layer.
 
-The barriers keep each step a loop of its own. Fused, they would not be vectorised.
+The barriers stop XLA from fusing the steps, since it does not vectorise the fused loop.
 """
 
 from collections.abc import Sequence
@@ -19,18 +19,18 @@ from distjax.config.machine import usable_cores
 from distjax.ops.kernels.loops import list_true
 from distjax.ops.kernels.rows import look_up, take_rows
 
-# Examples are compared within groups, so that a set of them is the bits of one word.
+# Examples are compared in groups of this many, so that a mask fits in one 32-bit word.
 GROUP = 32
 SMALLEST_BATCH, MOST_CORES = 8, 4
 
 
 class Windows(NamedTuple):
-    """One layer's windows, numbered by example and then by place.
+    """One layer's windows, numbered by example and then by position.
 
     Attributes:
-        distinct: The numbers of the windows that repeat no earlier one, and then zeros.
+        distinct: The numbers of the windows that repeat no earlier one, padded with zeros.
         total: How many windows are distinct.
-        rows: For each window, where in `distinct` it or its equal is.
+        rows: For each window, the index in `distinct` of the window that it equals.
     """
 
     distinct: Int[Array, " windows"]
@@ -39,7 +39,7 @@ class Windows(NamedTuple):
 
 
 def search_pays(batch: int) -> bool:
-    """Few images have too little in common, and many cores would wait for the one that searches."""
+    """False for a small batch, which repeats little, and for many cores, which it leaves idle."""
     return batch >= SMALLEST_BATCH and usable_cores() <= MOST_CORES
 
 
@@ -64,7 +64,7 @@ def find_windows(
 
 
 def hash_blocks(blocks: UInt32[Array, "*places words"]) -> UInt32[Array, "*places"]:
-    """One word for each block, which is cheaper to compare with all the others."""
+    """Hashes each block to one word, so that comparing all pairs of examples is cheap."""
     shape = 2, *(1,) * (blocks.ndim - 1), blocks.shape[-1]
     odd = np.random.default_rng(0).integers(1 << 32, size=shape, dtype=np.uint32) | 1
     mixed = blocks * odd[0]
@@ -81,7 +81,7 @@ def _equal_blocks(blocks: Array) -> UInt32[Array, "batch height width"]:
 
 
 def _equal_members(x: Shaped[Array, "batch height width"]) -> UInt32[Array, "batch height width"]:
-    """For each number, a word whose bit i says that member i of its group has the same there."""
+    """Masks in which bit i is set if example i of the group has the same value there."""
     batch, members = len(x), min(len(x), GROUP)
     x = jnp.pad(x.transpose(1, 2, 0), ((0, 0), (0, 0), (0, -batch % members)))
     groups = jax.lax.optimization_barrier(x.reshape(-1, members))
@@ -92,7 +92,7 @@ def _equal_members(x: Shaped[Array, "batch height width"]) -> UInt32[Array, "bat
 
 
 def _members(batch: int) -> np.ndarray:
-    """Each example's place in its group."""
+    """Each example's index in its group."""
     return np.arange(batch, dtype=np.int32)[:, None, None] % GROUP
 
 
