@@ -89,34 +89,26 @@ def _as_trained(run: str) -> Callable[[Any], np.ndarray]:
 def distjax_turns(case: Case, steps: int = 0, run: str | None = None) -> Iterator[Turn]:
     """After the short warm-up of `distjax bench`, and `steps` more."""
     from distjax import configure
-    from distjax.timing.bench import run_for, warm_pipeline
+    from distjax.timing.bench import run_for, warm_driver
 
-    with warm_pipeline(configure(*case)) as (pipeline, _):
-        yield functools.partial(run_for, _after_more(pipeline, steps, run) if steps else pipeline)
+    with warm_driver(configure(*case)) as (driver, _):
+        yield functools.partial(run_for, _after_more(driver, steps, run) if steps else driver)
 
 
-def _after_more(pipeline: Any, steps: int, run: str | None) -> Any:
+def _after_more(driver: Any, steps: int, run: str | None) -> Any:
     """The loop, with that many steps written to its replay and no updates owed for them."""
     import jax
 
-    from distjax.experience.replay import Arrival
-    from distjax.training.drivers.host import Pipeline
+    from distjax.training.drivers.host import HostDriver, as_arrival
+    from distjax.training.step import LoopStep
 
-    engine, config = pipeline.engine, pipeline.engine.config
-    placement, replay = engine.placement, engine.state.replay
+    learner, config = driver.learner, driver.learner.config
     steps //= config.environment.count
-    warmup = warm_up(config.env, config.environment, pipeline.stream.count, steps, run)
-    add = jax.jit(
-        placement.lift(engine.step.replay.add),
-        out_shardings=placement.replay_layout,
-        donate_argnums=0,
-    )
+    warmup = warm_up(config.env, config.environment, driver.stream.count, steps, run)
     for actions, step in warmup.played:
-        terminal = step.terminated | step.life_lost
-        arrival = step.frame, actions, np.sign(step.reward), step.first, terminal
-        replay = add(replay, Arrival(*map(placement.upload, arrival)))
-    engine.state = engine.state._replace(replay=replay)
-    return Pipeline(engine, warmup, pipeline.clock + len(warmup.played))
+        arrival = as_arrival(step, actions, clip_rewards=True)
+        learner.run(LoopStep.write, jax.tree.map(learner.placement.upload, arrival))
+    return HostDriver(learner, warmup, driver.clock + len(warmup.played))
 
 
 @contextlib.contextmanager

@@ -162,4 +162,48 @@ def flipped_tau_loss(prediction, target):
     return distjax.quantile_huber_loss(quantiles, 1 - prediction.taus, target.locations, 0.0)
 
 
+class Spread(distjax.Term):
+    """Pulls every action's spread towards `size`."""
+
+    def __init__(self, weight=1.0, size=0.0):
+        self.weight, self.size = weight, size
+
+    def loss(self, inputs):
+        spread = inputs.distributions.locations.std(axis=-1)
+        return ((spread - self.size) ** 2).mean(axis=-1), {"spread": spread}
+
+
+class RewardModel(distjax.Term):
+    """Predicts the reward from the features, with a layer and an optimiser of its own."""
+
+    optimizer = optax.sgd(0.5)
+
+    def init(self, key, features, spec):
+        return jnp.zeros((features.shape[-1], spec.num_actions))
+
+    def loss(self, inputs):
+        predicted = (inputs.features @ inputs.own_params)[..., None]
+        taken = distjax.take_action(predicted, inputs.batch.action)[:, 0]
+        return (taken - inputs.batch.reward) ** 2 / inputs.features.shape[-1]
+
+
+def scaled_loss(prediction, target, scale):
+    return scale * squared_loss(prediction, target)[0]
+
+
+class InTurn(distjax.Explorer):
+    """Plays each action for `length` steps, and counts the episodes that begin."""
+
+    def __init__(self, length=1):
+        self.length = length
+
+    def init(self, key, envs, spec):
+        return {"clock": 0, "episodes": jnp.zeros(envs, int)}
+
+    def choose(self, inputs, state):
+        action = state["clock"] // self.length % inputs.values.shape[-1]
+        state = {"clock": state["clock"] + 1, "episodes": state["episodes"] + inputs.first}
+        return jnp.full(len(inputs.values), action), state
+
+
 sgd = optax.sgd(0.01)

@@ -33,9 +33,8 @@ def make_agent(config: Config, spec: Spec) -> Agent:
     _check_shift(config.replay.shift, spec)
     model, schedule = make_model(config, spec), Schedule.of(config)
     explorer = _make_explorer(config.policy, schedule)
-    target: Any = GreedyTarget(
-        config.target.double, explorer.otherwise if config.policy.dltv_in_target else None
-    )
+    optimism: Any = explorer.otherwise if config.policy.dltv_in_target else None
+    target: Any = GreedyTarget(config.target.double, optimism)
     if config.target.munchausen:
         target = MunchausenTarget(config.target.munchausen, config.target.temperature)
     terms = tuple(_make_terms(config, model.head))

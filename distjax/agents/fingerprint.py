@@ -109,8 +109,8 @@ class _Parts:
         explorer, (raw, _) = agent.explorer.otherwise, self._outputs("policy")
         distributions = jax.eval_shape(self.model.head.distribution, raw)
         values, first = np.zeros(raw.shape[:2], np.float32), np.zeros(len(raw), bool)
-        inputs = ExplorerInputs(
-            distributions, values, self.observations, self.features, first, np.float32(0), _KEY
+        inputs = ExplorerInputs._make(
+            [distributions, values, self.observations, self.features, first, np.float32(0), _KEY]
         )
 
         def init(key: Any) -> Any:

@@ -6,7 +6,6 @@ from jaxtyping import Array, Float, Shaped
 
 from distjax.ops.arguments import Plain, as_floats, check_shapes
 from distjax.ops.distribution import Distribution
-from distjax.ops.huber import quantile_huber_loss as quantile_huber_loss
 
 
 def quantile_midpoints(n: int) -> Float[Array, " n"]:

@@ -65,7 +65,7 @@ class Programs:
         self.jitted = functools.cache(self._jit)
         init = jax.jit(placement.lift(lambda numbers, seed: skeleton.fill(numbers).init(seed)))
         example = np.zeros((*placement.runs, numbers), np.float32)
-        specs = skeleton.fill([0.0] * numbers).partitioning()
+        specs = skeleton.fill([np.float32(0)] * numbers).partitioning()
         self._layout = jax.tree.map(placement.sharding, specs)
         shapes = init.eval_shape(example, np.zeros(placement.runs, np.uint32))
         self.shapes = jax.tree.map(placed, self._layout, shapes)

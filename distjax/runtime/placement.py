@@ -1,5 +1,6 @@
 """Where a step runs: one run on a device, several seeds on one, or one run on several."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -42,9 +43,7 @@ class OneDevice:
         """Room for an array that is written before it is read."""
         # Clearing gigabytes takes a CPU seconds.
         untouched = self.mesh is None and self.device.platform == "cpu"
-        like = jax.ShapeDtypeStruct(shape.shape, shape.dtype)
-        fill = buffer_callback(lambda *_: None, like) if untouched else lambda: jnp.zeros_like(like)
-        return jax.jit(fill, out_shardings=shape.sharding)()
+        return _allocator(shape, untouched)()
 
     def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Turns a function of one run into a function of all that are placed here."""
@@ -109,6 +108,13 @@ class ManyDevices(OneDevice):
     def download(self, actions: jax.Array) -> np.ndarray:
         shards = sorted(actions.addressable_shards, key=lambda shard: shard.index[0].start)
         return np.concatenate([np.asarray(shard.data) for shard in shards])
+
+
+@functools.lru_cache
+def _allocator(shape: jax.ShapeDtypeStruct, untouched: bool) -> Callable[[], jax.Array]:
+    like = jax.ShapeDtypeStruct(shape.shape, shape.dtype)
+    fill = buffer_callback(lambda *_: None, like) if untouched else lambda: jnp.zeros_like(like)
+    return jax.jit(fill, out_shardings=shape.sharding)
 
 
 def place(settings: DevicesSettings, seeds: int = 1, device: Any = None) -> OneDevice:

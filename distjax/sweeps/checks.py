@@ -5,8 +5,7 @@ import shutil
 from collections.abc import Hashable
 from pathlib import Path
 
-from distjax.config.parts import BUILT_IN, is_own
-from distjax.config.values import get
+from distjax.config.values import own_parts
 from distjax.runs import claim
 from distjax.runtime.display import gigabytes
 from distjax.sweeps import probe
@@ -20,7 +19,7 @@ def trace(runs: list[Entry], will_train: bool) -> Traces:
     needed = [
         e
         for e in runs
-        if _has_own_parts(e) or (will_train and (e.refusal or not claim.says_finished(e.job)))
+        if own_parts(e.job.config) or (will_train and (e.refusal or not claim.says_finished(e.job)))
     ]
     needed.sort(key=lambda entry: entry.job.spec.num_actions)
     configs = {_agent_key(entry): entry.job.config for entry in needed}
@@ -30,7 +29,7 @@ def trace(runs: list[Entry], will_train: bool) -> Traces:
 
 def check_code(entry: Entry, traced: Traces, allow_code_change: bool, restart: bool) -> Entry:
     """Adds the fingerprints of the user's parts, and a refusal if the run cannot be resumed."""
-    parts = traced[_agent_key(entry)].fingerprints if _has_own_parts(entry) else {}
+    parts = traced[_agent_key(entry)].fingerprints if own_parts(entry.job.config) else {}
     job = entry.job._replace(fingerprints=entry.job.fingerprints | parts)
     try:
         if job.run.exists() and not entry.refusal:
@@ -49,7 +48,8 @@ def disk_needed(todo: list[Entry], traced: Traces, drop_replay: bool, out: Path)
     for entry in todo:
         if sizes := traced.get(_agent_key(entry)):
             config = entry.job.config
-            filled = min(1, config.frames / config.frames_per_step / config.replay.capacity)
+            steps = 0 if config.data else config.frames / config.frames_per_step
+            filled = min(1, steps / config.replay.capacity)
             weights += sizes.learner_bytes * (2.5 + len(config.checkpoint.snapshots) / 4)
             replays.append(2 * sizes.replay_bytes * filled)
     if not replays:
@@ -63,10 +63,6 @@ def disk_needed(todo: list[Entry], traced: Traces, drop_replay: bool, out: Path)
         f"{len(replays)} runs to do. Disk, before compression: {gigabytes(weights)} for weights "
         f"and {replay_need}; {gigabytes(free)} is free"
     )
-
-
-def _has_own_parts(entry: Entry) -> bool:
-    return any(is_own(get(entry.job.config, path)) for path in BUILT_IN)
 
 
 def _agent_key(entry: Entry) -> Hashable:

@@ -143,7 +143,8 @@ class LoopStep:
         """Runs `count` updates. A GPU would ask the host about a loop of unknown length."""
         key = jax.random.fold_in(state.keys.learn, state.clock)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count))
-        update, inputs = self.update, keys
+        update: Any = self.update
+        inputs: Any = keys
         if 1 < count <= self.joint_targets:
             update, inputs = (
                 self._update_towards,

@@ -84,7 +84,7 @@ def test_cvar_takes_the_safe_arm_and_neutrality_the_risky_one(tmp_path, kind):
 
 
 def test_fqf_moves_its_fractions_to_where_equal_ones_cannot_fit(tmp_path):
-    """Three equal atoms are at least 0.54 from SKEWED in W₁, and three weighted ones can be exact."""
+    """Three equal atoms are over 0.4 from SKEWED in W₁, and three weighted ones can be exact."""
 
     def distance(rate):
         head = {"kind": "fqf", "atoms": 3, "kappa": 0, "fraction_rate": rate}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from distjax import Arrival, ConfigError, Replay, Spec
 from distjax.experience import frames, sum_tree
-from distjax.experience.replay import importance_weights
+from distjax.experience.priorities import importance_weights
 
 STACKED = Spec(shape=(1,), num_actions=99, stack=4)
 ALMOST_ONE = np.nextafter(np.float32(1), 0)
@@ -113,7 +113,9 @@ def test_it_agrees_with_lists(script, n):
 
 
 def test_the_ends_of_the_unit_interval_find_written_slots():
-    tree = sum_tree.assign(sum_tree.empty_tree(8), jnp.array([2, 3, 5]), jnp.array([0.1, 0.2, 0.3]))
+    tree = sum_tree.assign(
+        sum_tree.from_masses(jnp.zeros(8)), jnp.array([2, 3, 5]), jnp.array([0.1, 0.2, 0.3])
+    )
     assert sum_tree.find(tree, jnp.array([0, ALMOST_ONE, 1]))[0].tolist() == [2, 5, 5]
 
 
@@ -122,7 +124,7 @@ def test_only_slots_with_mass_are_found_and_each_in_its_place(seed):
     rng = np.random.default_rng(seed)
     slots = np.sort(rng.choice(40_000, 50, replace=False))
     masses = np.float32(10 ** rng.uniform(-8, 4, 50))
-    tree = jax.jit(sum_tree.assign)(sum_tree.empty_tree(40_000), slots, masses)
+    tree = jax.jit(sum_tree.assign)(sum_tree.from_masses(jnp.zeros(40_000)), slots, masses)
     found, found_masses = jax.jit(sum_tree.find)(tree, GRID)
     index = np.searchsorted(slots, found)
     np.testing.assert_array_equal(slots[index], found)

@@ -13,9 +13,9 @@ from distjax.envs import open_stream
 from distjax.networks.torsos import NATURE, ConvTorso, NatureTorso, encode
 from distjax.ops.kernels import distinct, windows
 from distjax.ops.kernels.blocks import cut_into_blocks
-from distjax.runtime.engine import Engine
-from distjax.training.packs import place
+from distjax.training.learner import Learner
 from distjax.training.plan import resolve
+from distjax.training.step import LoopStep
 from tests.helpers import assert_trees_equal
 
 
@@ -200,10 +200,7 @@ def test_each_device_searches_its_own_share_of_the_batch():
 def test_a_run_on_two_devices_uses_it_and_moves_no_frame():
     settings = {"env": "Pong", "devices.count": 2, "replay.capacity": 400, "replay.warmup": 100}
     config, spec, _ = resolve(distjax.configure("dqn", settings | {"network.hidden": 8}))
-    engine = Engine(config, spec, place(config))
-    engine.start([0])
-    train, replay, keys = engine.state
-    program = jax.jit(engine.step.update).lower(train, replay, keys.learn).compile()
+    program = Learner(config, spec).compile(LoopStep.learn, count=1)
     assert_only_sums_cross_devices(program.as_text())
 
 

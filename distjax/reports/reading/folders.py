@@ -12,11 +12,6 @@ from distjax.reports.curve import Curve, Series, plain_name, split_environment
 from distjax.reports.notes import Notes, listed
 from distjax.runs.run import Row, Run
 
-# Settings that say which run this is or how it is kept, and not what its agent is.
-_INCIDENTAL = re.compile(
-    r"env|frames|seeds?|out|name|environment\.(backend|protocol)|checkpoint\..*"
-    r"|eval\.(period|episodes|final_episodes)|devices\.(vmap|hosts|rank|coordinator)"
-)
 _DRAWN_METRICS = re.compile(r"score|crossing_rate|sigma/\w+", re.ASCII)
 POINTS_PER_METRIC = 200
 
@@ -40,7 +35,9 @@ def _read_run(run: Run, notes: Notes) -> Curve:
         notes.append(f"Left out: {run.path} has no finite score at {listed(lost)} frames.")
     rows = [row for row in rows if row["mean"] is not None]
     points = [(_scheduled_frames(r, config), r["run_seconds"] / 3600, r["mean"]) for r in rows]
-    settings = {path: get(config, path) for path in SETTINGS if not _INCIDENTAL.fullmatch(path)}
+    settings = {path: get(config, path) for path, rules in SETTINGS.items() if not rules.incidental}
+    # Each game has data of its own, which do not make its agent another.
+    settings["data"] = config.data and config.data.replace(config.env, "*")
     # Extending a run moves its horizon, but it is still a seed of the same agent.
     settings["horizon"] = run.record["first_horizon"]
     module, game = split_environment(plain_name(config.env))

@@ -1,6 +1,7 @@
 """Plays whole episodes with fixed weights."""
 
 import contextlib
+import functools
 import itertools
 import statistics
 import time
@@ -12,8 +13,10 @@ import numpy as np
 from jaxtyping import Array
 
 from distjax.agents.model import Model
+from distjax.agents.numbers import Skeleton, split_numbers
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
+from distjax.config.values import own_parts
 from distjax.envs import CannotOpen, Stream, VectorStep, env_seeds, open_stream
 from distjax.experience import frames
 from distjax.networks.network import Params
@@ -63,8 +66,11 @@ class Evaluator:
     """
 
     def __init__(self, model: Model, config: Config) -> None:
-        self._model, self._config, self._spec = model, config, model.network.spec
-        self._act = jax.jit(self._write_and_act, donate_argnums=0)
+        self._config, self._spec = config, model.network.spec
+        numbers, skeleton = split_numbers((model, config.eval.epsilon or None))
+        # The code of a user's own part may have changed since it was last compiled.
+        compile_acting = _acting if own_parts(config) else _shared_acting
+        self._act = functools.partial(compile_acting(skeleton, config.eval.noise), numbers)
 
     def __call__(
         self,
@@ -157,14 +163,21 @@ class Evaluator:
                 for stream, old, is_busy in zip(streams, steps, busy, strict=True)
             ]
 
-    def _write_and_act(
-        self, ring: frames.FrameRing, params: Params, arrival: tuple[Array, ...], seed: Array
+
+def _acting(skeleton: Skeleton, noisy: bool) -> Callable[..., tuple[frames.FrameRing, Array]]:
+    """Adds a frame to each episode, and picks the actions of those that are still playing."""
+
+    def act(
+        numbers: Array, ring: frames.FrameRing, params: Params, arrival: Any, seed: Array
     ) -> tuple[frames.FrameRing, Array]:
-        ring, observations, key = observe(self._spec, ring, *arrival, seed=seed)
-        settings = self._config.eval
-        return ring, self._model.act(
-            params, observations, key, epsilon=settings.epsilon or None, noisy=settings.noise
-        )
+        model, epsilon = skeleton.fill(numbers)
+        ring, observations, key = observe(model.network.spec, ring, *arrival, seed=seed)
+        return ring, model.act(params, observations, key, epsilon=epsilon, noisy=noisy)
+
+    return jax.jit(act, donate_argnums=1)
+
+
+_shared_acting = functools.lru_cache(_acting)
 
 
 def _send(streams: list[Stream], actions: np.ndarray, idle: np.ndarray) -> np.ndarray:
