@@ -1,20 +1,24 @@
 # `make pong` and `make test` set up .venv themselves, with the newest Python that they find.
 PYTHON ?= $(shell python3 tools/newest_python.py)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 # These run a second time on an accelerator, if the JAX in .venv has one.
 ON_DEVICE := tests/ops tests/networks tests/agents tests/experience \
 	tests/training/test_recipes.py tests/training/test_pixels.py
 
-.PHONY: pong test lint h100
+.PHONY: pong test test-slow lint h100
 
 pong: .venv/.all
 	$(BIN)/distjax train quick --env Pong $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 	@if $(BIN)/python -c 'import jax; exit(jax.default_backend() == "cpu")'; then \
 		DISTJAX_TEST_ON_DEVICE=1 $(BIN)/pytest -q $(ON_DEVICE) $(ARGS); \
 	fi
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

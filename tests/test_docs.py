@@ -39,3 +39,18 @@ def test_every_dotted_flag_exists_and_every_recipe_has_its_row():
 
 def test_the_example_of_configure():
     assert doctest.testmod(build) == (0, 3)
+
+
+@pytest.mark.slow
+def test_the_documented_idea_is_swept_and_reported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/extending.md"
+    parts = [block for block in blocks(page, "python") if block.startswith("# mine.py")]
+    assert [len(part.splitlines()) < 20 for part in parts] == [True, True]
+    Path("mine.py").write_text("\n".join(parts))
+    Path("idea.toml").write_text(*blocks(page, "toml"))
+    short = {"frames": 400, "seeds": 1, "replay.warmup": 100, "eval.final_episodes": 2}
+    distjax.sweep("idea.toml", "runs", short)
+    agents = list(distjax.report(["runs"], out=None)["raw"]["final"])
+    assert len(agents) == 3
+    assert "qr-dqn objective.terms=mine:Spread(weight=0.3)" in agents

@@ -45,13 +45,13 @@ def follow(
     """
     snapshots = Run(run).snapshots()
     if observations is None:
-        probed = [snapshot for snapshot in snapshots if snapshot.is_whole("probes")]
+        probed = [snapshot for snapshot in snapshots if snapshot.is_intact("probes")]
         if not probed:
             raise ConfigError(f"{Run(run).path} has no probes: train with --checkpoint.snapshots")
         observations = np.load(probed[-1].path / "probes.npy")
     policy = load(run, **options)
     moments = {policy.frames: policy.params}
-    for frames in {snapshot.facts["frames"] for snapshot in snapshots} - set(moments):
+    for frames in {snapshot.metadata["frames"] for snapshot in snapshots} - set(moments):
         moments[frames] = load(run, **options | {"weights": frames}).params
     answers = []
     for frames in sorted(moments):

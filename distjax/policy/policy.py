@@ -218,10 +218,10 @@ def _find_weights(run: Run, which: str | int) -> tuple[Archive, str, int]:
     if which not in ("final", "best"):
         return _find_snapshot(run, which)
     for checkpoint in reversed(run.checkpoints()):
-        progress = Progress(**checkpoint.facts)
+        progress = Progress(**checkpoint.metadata)
         best = progress.best_part, progress.best_frames
         part, frames = best if which == "best" else ("weights", progress.frames)
-        if frames is not None and checkpoint.is_whole(part):
+        if frames is not None and checkpoint.is_intact(part):
             if checkpoint.path != numbered(run.path / "checkpoints")[-1]:
                 message = f"the newest weights are damaged; using those in {checkpoint.path}"
                 warnings.warn(message, stacklevel=3)
@@ -237,7 +237,7 @@ def _find_snapshot(run: Run, which: str | int) -> tuple[Archive, str, int]:
     # A snapshot is taken at the first vector step at or past the count that was asked for.
     late = run.config.environment.count * run.config.frames_per_step
     for snapshot in run.snapshots():
-        if 0 <= snapshot.facts["frames"] - frames < late and snapshot.is_whole("weights"):
-            return snapshot, "weights", snapshot.facts["frames"]
-    kept = ", ".join(str(snapshot.facts["frames"]) for snapshot in run.snapshots()) or "none"
-    raise ConfigError(f"{run.path} has no whole snapshot at {frames} frames; it has {kept}")
+        if 0 <= snapshot.metadata["frames"] - frames < late and snapshot.is_intact("weights"):
+            return snapshot, "weights", snapshot.metadata["frames"]
+    kept = ", ".join(str(snapshot.metadata["frames"]) for snapshot in run.snapshots()) or "none"
+    raise ConfigError(f"{run.path} has no intact snapshot at {frames} frames; it has {kept}")

@@ -32,13 +32,13 @@ def sync(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Archive:
-    """A folder whose manifest holds metadata (`facts`) and each file's checksum."""
+    """A folder whose manifest holds metadata (under the key "facts") and each file's checksum."""
 
     path: Path
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     checksums: dict[str, int]
 
-    def is_whole(self, part: str = "") -> bool:
+    def is_intact(self, part: str = "") -> bool:
         """Whether the files under `part`, by default all of them, match their checksums."""
         files = {name: crc for name, crc in self.checksums.items() if name.startswith(part)}
         try:
@@ -53,15 +53,15 @@ class Archive:
     def without(self, part: str) -> "Archive":
         """A view that leaves this part out. Nothing is deleted."""
         kept = {name: crc for name, crc in self.checksums.items() if not name.startswith(part)}
-        return Archive(self.path, self.facts, kept)
+        return Archive(self.path, self.metadata, kept)
 
-    def amend(self, facts: dict[str, Any]) -> None:
+    def write_metadata(self, metadata: dict[str, Any]) -> None:
         """Replaces the metadata atomically."""
-        _write_manifest(self.path, facts, self.checksums)
+        _write_manifest(self.path, metadata, self.checksums)
 
     def drop(self, part: str) -> None:
         """Deletes a part, after taking it out of the manifest."""
-        self.without(part).amend(self.facts)
+        self.without(part).write_metadata(self.metadata)
         shutil.rmtree(self.path / part, ignore_errors=True)
 
 
@@ -88,17 +88,17 @@ def draft_of(path: Path) -> Path:
     return path.with_name(path.name + UNFINISHED)
 
 
-def seal(path: Path, facts: dict[str, Any]) -> Archive:
+def commit(path: Path, metadata: dict[str, Any]) -> Archive:
     """Writes the draft's manifest, waits for the disk, and renames the draft to `path`."""
     draft = draft_of(path)
     entries = sorted(draft.rglob("*"))
     checksums = {p.relative_to(draft).as_posix(): _checksum(p) for p in entries if p.is_file()}
-    _write_manifest(draft, facts, checksums)
+    _write_manifest(draft, metadata, checksums)
     for entry in (*entries, draft):
         sync(entry)
     draft.rename(path)
     sync(path.parent)
-    return Archive(path, facts, checksums)
+    return Archive(path, metadata, checksums)
 
 
 def remove(path: Path) -> None:
@@ -112,9 +112,9 @@ def remove_drafts(parent: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _write_manifest(folder: Path, facts: dict[str, Any], checksums: dict[str, int]) -> None:
-    checksum = _content_checksum(facts, checksums)
-    write_json(folder / MANIFEST, {"facts": facts, "checksums": checksums, "checksum": checksum})
+def _write_manifest(folder: Path, metadata: dict[str, Any], checksums: dict[str, int]) -> None:
+    checksum = _content_checksum(metadata, checksums)
+    write_json(folder / MANIFEST, {"facts": metadata, "checksums": checksums, "checksum": checksum})
 
 
 def _content_checksum(*content: Any) -> int:

@@ -135,7 +135,7 @@ class Run(os.PathLike):
     def progress(self) -> Progress:
         """At the newest checkpoint."""
         checkpoints = self.checkpoints()
-        return Progress(**checkpoints[-1].facts) if checkpoints else Progress()
+        return Progress(**checkpoints[-1].metadata) if checkpoints else Progress()
 
     def check_logs(self) -> None:
         """Refuses logs that have lost rows since the newest checkpoint counted their bytes."""
@@ -151,7 +151,7 @@ class Run(os.PathLike):
         if not self.progress().finished:
             raise RunError(f"{self.path} is not finished, and needs its replay to resume")
         checkpoints = self.checkpoints()
-        if checkpoints[-1].has("replay") and not checkpoints[-1].is_whole():
+        if checkpoints[-1].has("replay") and not checkpoints[-1].is_intact():
             raise RunError(
                 f"{checkpoints[-1].path} is damaged: `distjax train` needs the replay to mend it"
             )

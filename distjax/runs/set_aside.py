@@ -8,7 +8,7 @@ from distjax.runs.logs import EVENTS
 from distjax.runs.run import LOGS, SET_ASIDE, Progress, Run
 
 
-def whole_run(run: Run) -> Path | None:
+def entire_run(run: Run) -> Path | None:
     """Moves the whole run aside, and returns where to; None if there was nothing to move."""
     # config.json moves last, so that after an interruption the folder is still known as a run.
     names = "checkpoints", "snapshots", *(f"{log}.jsonl" for log in LOGS), f"{EVENTS}.*", CONFIG

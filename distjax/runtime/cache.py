@@ -10,7 +10,7 @@ import jax
 from jax._src.compilation_cache import decompress_executable
 from jax.experimental.compilation_cache import compilation_cache
 
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 MIN_FREE_BYTES = 256 << 20
 STAMP = "checked"  # entries older than this file are known to be undamaged
 
@@ -39,7 +39,7 @@ def _prune(folder: Path) -> None:
     for path in folder.glob("*-cache"):
         with contextlib.suppress(FileNotFoundError):  # another launch is pruning too
             entries[path] = path.stat()
-    room = MOST_BYTES
+    room = MAX_BYTES
     for path, stat in sorted(entries.items(), key=lambda entry: -entry[1].st_atime):
         room -= stat.st_size
         if room < 0 or (stat.st_mtime >= checked and not _is_readable(path)):

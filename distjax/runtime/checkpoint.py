@@ -49,7 +49,7 @@ def restore_state(folder: Path, engine: Engine, member: int, clock: int) -> None
 
 
 def save_ring(
-    folder: Path, engine: Engine, member: int, spec: Spec, clock: int, beat: Heartbeat
+    folder: Path, engine: Engine, member: int, spec: Spec, clock: int, heartbeat: Heartbeat
 ) -> None:
     """Writes the frames of the `clock` steps so far, or of as many as the ring holds."""
     index, frames = engine.placement.index(member), engine.state.frames
@@ -60,15 +60,17 @@ def save_ring(
         save_frames(
             folder, start, _read_slab(frames, index, np.int32(start), shape, frames.sharding)
         )
-        beat()
+        heartbeat()
 
 
-def restore_ring(folder: Path, engine: Engine, member: int, spec: Spec, beat: Heartbeat) -> None:
+def restore_ring(
+    folder: Path, engine: Engine, member: int, spec: Spec, heartbeat: Heartbeat
+) -> None:
     """Reads the frames into a started engine."""
     like = engine.shapes.frames
     for start, slab in load_frames(folder, like.shape[-2], spec, like.sharding):
         write_frames(engine, member, start, slab)
-        beat()
+        heartbeat()
 
 
 def write_frames(engine: Engine, member: int, start: int, slab: Any) -> None:

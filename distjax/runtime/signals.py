@@ -28,7 +28,7 @@ class Interrupted(RunError):
 
 
 class Guard:
-    """Records SIGTERM and Ctrl-C for the loop, and exits if a thread stops calling `beat`."""
+    """Records SIGTERM and Ctrl-C for the loop, and exits if a thread stops calling `heartbeat`."""
 
     def __init__(self, stall_seconds: float | None = None) -> None:
         self.signal = 0
@@ -45,16 +45,16 @@ class Guard:
         """The signal that the loops should stop for, or 0."""
         return self.signal or (signal.SIGTERM if self.another_failed else 0)
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Reports that this thread has made progress."""
         self._idle_seconds[threading.get_ident()] = 0
 
-    def rest(self) -> None:
-        """Stops watching this thread until its next `beat`."""
+    def unwatch(self) -> None:
+        """Stops watching this thread until its next `heartbeat`."""
         self._idle_seconds.pop(threading.get_ident(), None)
 
     @contextlib.contextmanager
-    def before_giving_up(self, act: Callable[[], None]) -> Iterator[None]:
+    def on_stall(self, act: Callable[[], None]) -> Iterator[None]:
         """If this thread stalls in the block, `act` runs in another before the process exits."""
         self._on_stall[threading.get_ident()] = act
         try:
@@ -69,7 +69,7 @@ class Guard:
                 self._handlers.setdefault(number, signal.signal(number, self._on_signal))
 
     def __enter__(self) -> Self:
-        self.beat()
+        self.heartbeat()
         self._watchdog.start()
         return self
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from distjax.config.values import own_parts
-from distjax.runs import claim
+from distjax.runs import resuming
 from distjax.runtime.display import gigabytes
 from distjax.sweeps import probe
 from distjax.sweeps.tasks import Entry
@@ -19,7 +19,8 @@ def trace(runs: list[Entry], will_train: bool) -> Traces:
     needed = [
         e
         for e in runs
-        if own_parts(e.job.config) or (will_train and (e.refusal or not claim.says_finished(e.job)))
+        if own_parts(e.job.config)
+        or (will_train and (e.refusal or not resuming.says_finished(e.job)))
     ]
     needed.sort(key=lambda entry: entry.job.spec.num_actions)
     configs = {_agent_key(entry): entry.job.config for entry in needed}
@@ -34,10 +35,10 @@ def check_code(entry: Entry, traced: Traces, allow_code_change: bool, restart: b
     try:
         if job.run.exists() and not entry.refusal:
             if not allow_code_change:
-                job = job._replace(notes=(*job.notes, *claim.check_same_code(job)))
+                job = job._replace(notes=(*job.notes, *resuming.check_same_code(job)))
             if restart and entry._replace(queued=False).state() == "failed":
-                claim.resumable(job.run)
-    except claim.Occupied as refusal:
+                resuming.resumable(job.run)
+    except resuming.Occupied as refusal:
         return entry._replace(job=job, refusal=str(refusal))
     return entry._replace(job=job)
 

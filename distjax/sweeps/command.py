@@ -7,7 +7,7 @@ from typing import Any
 
 from distjax.config.errors import ConfigError, RunError
 from distjax.config.folders import SWEEP_MARK
-from distjax.runs import archive, claim, set_aside
+from distjax.runs import archive, resuming, set_aside
 from distjax.runs.lock import lock
 from distjax.runs.record import record_code
 from distjax.runs.run import Run
@@ -44,7 +44,7 @@ def sweep(
     """
     content, out = read_sweep(Path(file), settings or {}), Path(out).expanduser().absolute()
     if not (out / SWEEP_MARK).exists():
-        claim.check_is_empty(out, SWEEP_MARK + archive.UNFINISHED)
+        resuming.check_is_empty(out, SWEEP_MARK + archive.UNFINISHED)
     runs = slurm.mark_queued(entries(content, out))
     results = [Run(entry.job.run) for entry in runs]
 
@@ -101,7 +101,7 @@ def _prepare_folder(entry: Entry, drop_replay: bool, allow_code_change: bool) ->
     run, state = entry.job.run, entry.state()
     if state == "refused":
         with lock(run.path):
-            set_aside.whole_run(run)
+            set_aside.entire_run(run)
     elif allow_code_change and state != "running" and run.exists():
         with lock(run.path):
             record_code(entry.job)

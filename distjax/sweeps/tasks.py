@@ -16,7 +16,7 @@ from distjax.config import ConfigError
 from distjax.config.build import unchecked
 from distjax.config.folders import folder_name
 from distjax.config.values import flag, replace
-from distjax.runs import claim
+from distjax.runs import resuming
 from distjax.runs.lock import is_locked
 from distjax.runs.record import Job
 from distjax.runs.run import Run
@@ -52,7 +52,7 @@ class Entry(NamedTuple):
             return "running"
         if self.refusal:
             return "refused"
-        if claim.says_finished(self.job):
+        if resuming.says_finished(self.job):
             return "finished"
         if self.queued:
             return "queued"
@@ -100,7 +100,7 @@ def _entry(variant: Variant, game: str | None, seed: int, folder: Path) -> Entry
     config = replace(config, {"seed": seed, "out": folder.parent / label})
     try:
         return Entry(variant, game, plan(config), label)
-    except claim.Occupied as refusal:
+    except resuming.Occupied as refusal:
         return Entry(variant, game, plan(config, restart=True), label, str(refusal))
 
 

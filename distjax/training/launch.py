@@ -13,7 +13,7 @@ from distjax.config.machine import usable_cores
 from distjax.config.settings import Config
 from distjax.config.values import chosen, replace
 from distjax.envs import CannotOpen
-from distjax.runs import claim, set_aside
+from distjax.runs import resuming, set_aside
 from distjax.runs.archive import Archive, numbered
 from distjax.runs.lock import lock
 from distjax.runs.record import Job, amend_record, record_code
@@ -58,7 +58,7 @@ def train(
             launch.display.warn(note)
         unfinished = []
         for job in jobs:
-            if not restart and claim.is_finished(job):
+            if not restart and resuming.is_finished(job):
                 launch.leave_finished(job)
             else:
                 unfinished.append(job)
@@ -83,13 +83,13 @@ class _Launch:
     def plan(self, config: Config) -> Job:
         job = plan(config, self.restart)
         job = job._replace(fingerprints=job.fingerprints | part_fingerprints(job.config, job.spec))
-        self.guard.beat()
+        self.guard.heartbeat()
         if job.run.exists() and not (self.restart or self.allow_code_change):
-            job = job._replace(notes=(*job.notes, *claim.check_same_code(job)))
+            job = job._replace(notes=(*job.notes, *resuming.check_same_code(job)))
         return job
 
     def leave_finished(self, job: Job) -> None:
-        """Changes only its record, and only if it was set to go further or to accept new code."""
+        """Trains nothing. Updates the record if the run was planned longer, or has new code."""
         self.display.say(f"{job.run.path} is finished; a larger --frames extends it")
         was_longer = job.run.config.frames > job.config.frames
         if hosts.is_lead() and (self.allow_code_change or was_longer):
@@ -108,7 +108,9 @@ class _Launch:
             except Diverged as error:
                 failures.append(str(error))
                 diverged = {run.path for run in error.runs}
-                jobs = [j for j in jobs if j.run.path not in diverged and not claim.is_finished(j)]
+                jobs = [
+                    j for j in jobs if j.run.path not in diverged and not resuming.is_finished(j)
+                ]
             except CannotOpen:
                 if len(jobs) == 1 or not wants_vmap(jobs[0].config.devices):
                     raise
@@ -126,23 +128,23 @@ class _Launch:
             for job in jobs if hosts.is_lead() else ():
                 held.enter_context(lock(job.run.path))
             for job in jobs if hosts.is_lead() else ():
-                self._take_over(job._replace(run=Run(job.run)))
+                self._prepare_folder(job._replace(run=Run(job.run)))
             hosts.barrier()
-            queues = packer.queues(jobs, self.guard.beat)
+            queues = packer.queues(jobs, self.guard.heartbeat)
             self._announce(jobs, packer, queues)
             self.guard.catch_signals()
-            self.guard.rest()
+            self.guard.unwatch()
             held.enter_context(self.display)
             self._run_side_by_side(queues)
 
-    def _take_over(self, job: Job) -> None:
+    def _prepare_folder(self, job: Job) -> None:
         if self.restart:
-            if folder := set_aside.whole_run(job.run):
+            if folder := set_aside.entire_run(job.run):
                 self.display.say(f"the earlier run is now in {folder}")
         elif job.run.exists():  # another process may have come and gone since the plan was made
-            claim.check_same_settings(job)
+            resuming.check_same_settings(job)
             if not self.allow_code_change:
-                claim.check_same_code(job)
+                resuming.check_same_code(job)
 
     def _run_side_by_side(self, queues: list[list[Pack]]) -> None:
         """One thread for each device. When one fails, the others save and stop."""
@@ -188,4 +190,4 @@ def _starting_from(job: Job, checkpoint: Archive | None) -> str:
         return f"writing to {job.run.path}"
     newest = numbered(job.run.path / "checkpoints")[-1]
     passed_over = "" if newest == checkpoint.path else f"; {newest} is damaged or out of step"
-    return f"resuming {job.run.path} at {checkpoint.facts['frames']:,} frames{passed_over}"
+    return f"resuming {job.run.path} at {checkpoint.metadata['frames']:,} frames{passed_over}"

@@ -47,7 +47,7 @@ class Learner(Engine):
 
     @property
     def most_updates(self) -> int:
-        """That one vector step makes due."""
+        """The most updates that follow one vector step."""
         return math.ceil(self.step.envs / self.schedule.steps_per_update)
 
     def compile_ahead(self) -> dict[str, Any]:

@@ -54,18 +54,18 @@ class Loop:
             jobs[0].config,
         )
         self.seeds = [job.config.seed for job in jobs]
-        self.recorders = [Recorder(job, learner, i, guard.beat) for i, job in enumerate(jobs)]
+        self.recorders = [Recorder(job, learner, i, guard.heartbeat) for i, job in enumerate(jobs)]
         self.examiner = Examiner(self.recorders, learner, guard, display)
         self._environments = contextlib.ExitStack()
 
     def run(self, checkpoints: Sequence[Archive | None]) -> None:
-        """Trains from these checkpoints, all of one moment, to the end or to a signal."""
+        """Trains from these checkpoints, which are all at one step, to the end or to a signal."""
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self.guard.rest)
-            self.guard.beat()
+            cleanup.callback(self.guard.unwatch)
+            self.guard.heartbeat()
             self.learner.start(self.seeds)
             if self.config.data:
-                load_dataset(self.learner, self.guard.beat)
+                load_dataset(self.learner, self.guard.heartbeat)
             for recorder, checkpoint in zip(self.recorders, checkpoints, strict=True):
                 cleanup.callback(recorder.close)
                 if folder := recorder.open(checkpoint):
@@ -75,7 +75,7 @@ class Loop:
             self._open_driver(self.recorders[0].progress.clock)
             self._logged = self._saved = time.monotonic()
             self._save_seconds = 0.0
-            cleanup.enter_context(self.guard.before_giving_up(self._save_if_stuck_outside))
+            cleanup.enter_context(self.guard.on_stall(self._save_if_environment_hangs))
             try:
                 self._train()
             except Abandoned:
@@ -105,7 +105,7 @@ class Loop:
         self._snapshot_and_evaluate(final=True)
 
     def _log_save_or_stop(self) -> None:
-        self.guard.beat()
+        self.guard.heartbeat()
         self.examiner.collect(wait=False)
         now = time.monotonic()
         period = self.config.checkpoint.seconds or max(
@@ -140,9 +140,9 @@ class Loop:
         if not new_frames:
             return
         rows = self.learner.take_metrics()
-        elapsed = self._tick()
+        elapsed = self._count_seconds()
         failed, new_steps = [], new_frames // self.config.frames_per_step
-        # The rate before the first update would promise hours where there are days.
+        # Before the first update the rate is far too high to estimate the time left from.
         steady = self.learner.schedule.updates(driver.steps - new_steps) > 0
         phase = "" if steady else "learning" if driver.updates else "warming up"
         for recorder, metrics in zip(self.recorders, rows, strict=True):
@@ -163,8 +163,8 @@ class Loop:
         if failed:
             self._stop_diverged(failed)
 
-    def _tick(self) -> float:
-        """Adds the time since the last tick to each run's own."""
+    def _count_seconds(self) -> float:
+        """Adds the seconds since the last call to each run's total, and returns them."""
         elapsed, self._logged = time.monotonic() - self._logged, time.monotonic()
         for recorder in self.recorders:
             recorder.progress.seconds += elapsed
@@ -188,7 +188,8 @@ class Loop:
         return min([frames - frames % period + period, *(at for at in snapshots if at > frames)])
 
     def _save_and_evaluate(self, due: list[Recorder], final: bool) -> None:
-        # Only Atari's replay can take long to save, and there no code of the user's is new here.
+        # A save comes first, in case the user's environment fails in the evaluation. Atari does
+        # not fail there, and its replay is large, so it is saved only if that costs little.
         is_cheap = self._save_seconds <= SAVING_SHARE * (time.monotonic() - self._saved)
         saves = final or find_game(self.config.env) is None or all(hosts.gather(is_cheap))
         if saves:
@@ -204,7 +205,7 @@ class Loop:
             self._environments.close()
             self.examiner.evaluate(due, final)
             self._open_driver(self.driver.clock)
-        self._tick()
+        self._count_seconds()
         if saves and not self.examiner.is_playing:
             for recorder in self.recorders:
                 recorder.checkpoint()
@@ -225,14 +226,14 @@ class Loop:
         )
 
     def _save_after(self, error: BaseException) -> None:
-        """Saves if the state is still whole, and adds to the error what is on the disk."""
+        """Tries to save, and notes on the error how far the saved run has come."""
         if self.config.devices.hosts == 1:  # the others cannot be told to join a save
             with contextlib.suppress(Exception):
                 self._checkpoint()
         if frames := self.recorders[0].job.run.progress().frames:
             error.add_note(f"the run is saved at {frames:,} frames, and the same command resumes")
 
-    def _save_if_stuck_outside(self) -> None:
+    def _save_if_environment_hangs(self) -> None:
         if self.config.devices.hosts == 1 and self.driver.freeze():
             self._checkpoint()
 

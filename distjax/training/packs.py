@@ -1,4 +1,4 @@
-"""Shares a launch's runs among the devices, in packs that step as one and fit in memory."""
+"""Deals a launch's runs out to the devices, in packs: runs that are vmapped together."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from distjax.config.values import to_json
-from distjax.runs import claim
+from distjax.runs import resuming
 from distjax.runs.archive import Archive
 from distjax.runs.record import Job
 from distjax.runtime.memory import Budget, check_memory, memory_budget
@@ -18,7 +18,7 @@ Start = tuple[Job, Archive | None]
 
 
 class Pack(NamedTuple):
-    """Runs that step as one, from these checkpoints."""
+    """Runs that are vmapped together, each with the checkpoint that it starts from."""
 
     starts: Sequence[Start]
     learner: Learner
@@ -40,11 +40,11 @@ class Packer:
         for job in {_settings_but_seed(job): job for job in jobs}.values():
             self.budget = self._shrink_to_fit(job)
 
-    def queues(self, jobs: Sequence[Job], beat: Callable[[], None]) -> list[list[Pack]]:
+    def queues(self, jobs: Sequence[Job], heartbeat: Callable[[], None]) -> list[list[Pack]]:
         """The packs that each device trains in turn."""
         queues = []
         for index, device in enumerate(self._devices):
-            groups = _groups_at_one_clock(jobs[index :: len(self._devices)], self._vmap, beat)
+            groups = _groups_at_one_clock(jobs[index :: len(self._devices)], self._vmap, heartbeat)
             size = self.at_once
             packs = [group[i : i + size] for group in groups for i in range(0, len(group), size)]
             queues.append([Pack(x, self._learner(x[0][0], len(x), device)) for x in packs])
@@ -78,13 +78,13 @@ def _settings_but_seed(job: Job) -> str:
 
 
 def _groups_at_one_clock(
-    jobs: Sequence[Job], vmap: bool, beat: Callable[[], None]
+    jobs: Sequence[Job], vmap: bool, heartbeat: Callable[[], None]
 ) -> list[list[Start]]:
     """Groups runs that can start from the same moment; without `vmap`, each is alone."""
     options = []
     for job in jobs:
-        options.append({whole.facts["clock"]: whole for whole in claim.resumable(job.run)})
-        beat()
+        options.append({saved.metadata["clock"]: saved for saved in resuming.resumable(job.run)})
+        heartbeat()
     # A kill between two seeds' saves leaves one a checkpoint ahead: all go on from the one before.
     shared = set.intersection(*map(set, options)) if vmap and options else set()
     groups: dict[Any, list[Start]] = {}

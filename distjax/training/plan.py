@@ -16,7 +16,7 @@ from distjax.config.spec import Spec
 from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, shown, to_json
 from distjax.envs import Description, canonical_name, describe, return_bounds
 from distjax.experience.datasets import open_dataset
-from distjax.runs import claim
+from distjax.runs import resuming
 from distjax.runs.record import Job
 from distjax.runs.run import Run
 
@@ -76,7 +76,7 @@ def seed_configs(config: Config) -> list[Config]:
     folders = seed_folders(config := normalised(config))
     parent = folders[config.seed].parent
     if config.seeds > 1 and not any(Run(path).exists() for path in parent.glob("seed-*")):
-        claim.check_is_empty(parent, *(path.name for path in parent.glob("seed-[0-9]*")))
+        resuming.check_is_empty(parent, *(path.name for path in parent.glob("seed-[0-9]*")))
     return [replace(config, {"seed": x, "seeds": 1, "out": out}) for x, out in folders.items()]
 
 
@@ -93,26 +93,26 @@ def plan(config: Config, restart: bool = False) -> Job:
     if config.data and run.path.resolve() == Path(config.data):
         raise ConfigError(f"--out {run.path} holds the --data: choose another folder")
     if not run.exists():
-        claim.check_is_empty(run.path)
+        resuming.check_is_empty(run.path)
     if restart or not run.exists():
         if not restart and (sibling := _sibling(config, given, run)):
-            config, notes = _as_first_launched(config, given, sibling)
+            config, notes = _with_folders_defaults(config, given, sibling)
             return _job(config, run, given, notes)
         job = _job(config, run, given)
-        # A `Config` built by hand has chosen everything, but has asked only for what it altered.
+        # In a `Config` built by hand every setting counts as given, so check only changed ones.
         check_effect(job.config, _altered(job.config, Config(), given))
         return job
     earlier = run.config
     if config.recipe != earlier.recipe:
-        raise claim.another_run(run, [f"the recipe was {earlier.recipe}, now {config.recipe}"])
+        raise resuming.another_run(run, [f"the recipe was {earlier.recipe}, now {config.recipe}"])
     if _env_name(config) != earlier.env:
-        raise claim.another_run(run, [f"--env was {earlier.env}, now {config.env}"])
-    config, notes = _as_first_launched(config, given, run)
+        raise resuming.another_run(run, [f"--env was {earlier.env}, now {config.env}"])
+    config, notes = _with_folders_defaults(config, given, run)
     given |= chosen(earlier) & _AUTOMATIC.keys()
     job = _job(config, run, given, notes)._replace(first_horizon=run.record["first_horizon"])
-    claim.check_same_settings(job)
+    resuming.check_same_settings(job)
     check_effect(job.config, _altered(job.config, run.config, given & {"checkpoint.snapshots"}))
-    claim.check_intact(run)
+    resuming.check_intact(run)
     return job
 
 
@@ -159,8 +159,10 @@ def _sibling(config: Config, given: set[str], run: Run) -> Run | None:
     return None
 
 
-def _as_first_launched(config: Config, given: set[str], run: Run) -> tuple[Config, tuple[str, ...]]:
-    """Takes from the folder what neither its command nor this one chose.
+def _with_folders_defaults(
+    config: Config, given: set[str], run: Run
+) -> tuple[Config, tuple[str, ...]]:
+    """Takes from the folder the settings that neither the first launch nor this one gave.
 
     A setting that only the earlier command chose has today's default. Leaving out a flag thus asks
     for another experiment, and does not bring back the result that the flag gave.
@@ -185,6 +187,6 @@ def _as_first_launched(config: Config, given: set[str], run: Run) -> tuple[Confi
     ]
     note = (
         f"{run.path} keeps settings that are not today's defaults ({', '.join(outdated)}); "
-        + claim.START_OVER
+        + resuming.START_OVER
     )
     return replace(config, kept), (note,) * bool(outdated)

@@ -43,10 +43,10 @@ class Candidate(NamedTuple):
 
 
 class Recorder:
-    """The run at place `member` of a learner. Every host has one; only the lead's has logs."""
+    """Records run number `member` of a learner. Every host has one; only rank 0 writes logs."""
 
-    def __init__(self, job: Job, learner: Learner, member: int, beat: Heartbeat) -> None:
-        self.job, self.learner, self.member, self._beat = job, learner, member, beat
+    def __init__(self, job: Job, learner: Learner, member: int, heartbeat: Heartbeat) -> None:
+        self.job, self.learner, self.member, self._heartbeat = job, learner, member, heartbeat
         self.progress = Progress()
         self.episodes: list[Row] = []
         self._recent_scores: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
@@ -73,10 +73,10 @@ class Recorder:
         Returns where the folder's later contents went, if it had any.
         """
         if checkpoint is not None:
-            self.progress = Progress(**checkpoint.facts)
+            self.progress = Progress(**checkpoint.metadata)
             restore_state(checkpoint.path, self.learner, self.member, self.progress.clock)
-            restore_ring(checkpoint.path, self.learner, self.member, self.job.spec, self._beat)
-            self._newest, self._saved_progress = checkpoint, Progress(**checkpoint.facts)
+            restore_ring(checkpoint.path, self.learner, self.member, self.job.spec, self._heartbeat)
+            self._newest, self._saved_progress = checkpoint, Progress(**checkpoint.metadata)
             self._serial = int(checkpoint.path.name)
             if self.progress.best_frames is not None:
                 best = checkpoint.path / self.progress.best_part
@@ -135,7 +135,7 @@ class Recorder:
             if hosts.is_lead():
                 if len(probes):
                     np.save(draft / "probes.npy", probes)
-                archive.seal(path, {"frames": frames})
+                archive.commit(path, {"frames": frames})
 
     def checkpoint(self) -> None:
         """Saves this moment, and deletes all but the checkpoint before it.
@@ -150,7 +150,7 @@ class Recorder:
             self._save_arrays()
         elif self._newest is not None and hosts.is_lead():
             with _writing(self._newest.path):
-                self._newest.amend(dataclasses.asdict(progress))
+                self._newest.write_metadata(dataclasses.asdict(progress))
         self._saved_progress = dataclasses.replace(progress)
 
     def _save_arrays(self) -> None:
@@ -159,11 +159,11 @@ class Recorder:
             save_state(draft, self.learner, self.member)
             if not self.job.config.data:  # those frames are read from the data set again
                 clock = self.progress.clock
-                save_ring(draft, self.learner, self.member, self.job.spec, clock, self._beat)
+                save_ring(draft, self.learner, self.member, self.job.spec, clock, self._heartbeat)
             if self._best is not None and self.progress.best_part == "best":
                 save_tree(draft / "best", self._best)
             if hosts.is_lead():
-                self._newest = archive.seal(path, dataclasses.asdict(self.progress))
+                self._newest = archive.commit(path, dataclasses.asdict(self.progress))
         self._serial += 1
         if hosts.is_lead():
             if self._serial == 1:

@@ -25,7 +25,7 @@ class RunData(Dataset):
         self._checkpoint = checkpoints[-1]
         self.spec, self.observation_space = run.spec, run.record["observation_space"]
         self.envs, self.clipped_rewards = config.environment.count, config.environment.clip_rewards
-        clock = self._checkpoint.facts["clock"]
+        clock = self._checkpoint.metadata["clock"]
         self._ring_rows = math.ceil(config.replay.capacity / self.envs)
         self.rows = min(clock, self._ring_rows)
         self._oldest = (clock - self.rows) % self._ring_rows
@@ -35,7 +35,7 @@ class RunData(Dataset):
     def read(self, write_frames: FrameWriter) -> StoredSteps:
         from distjax.runs.storage import load_frames, load_tree
 
-        if not self._checkpoint.is_whole("replay"):
+        if not self._checkpoint.is_intact("replay"):
             raise ConfigError(f"the replay in {self._checkpoint.path} is damaged")
         for start, frames in load_frames(self._checkpoint.path, self.envs, self.spec):
             newest, oldest = np.split(frames, [max(0, self._oldest - start)])

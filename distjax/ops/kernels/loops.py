@@ -80,9 +80,9 @@ def make_kernel(forward: Callable[..., Any], backward: Callable[..., Any]) -> Ca
         mesh = jax.typeof(examples).sharding.mesh
         if mesh.size <= 1 or mesh.manual_axes or len(examples) % mesh.size:
             return function(batch, weights)
-        split, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
+        split, replicated = PartitionSpec(mesh.axis_names), PartitionSpec()
         return jax.shard_map(
-            function, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
+            function, mesh=mesh, in_specs=(split, replicated), out_specs=split, check_vma=False
         )(batch, weights)
 
     return on_each_device

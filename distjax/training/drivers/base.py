@@ -1,4 +1,4 @@
-"""What every driver shares: the clock, and the learning that falls due on it."""
+"""What every driver shares: the clock, and the updates that the schedule asks for."""
 
 from abc import ABC, abstractmethod
 
@@ -13,7 +13,7 @@ class Driver(ABC):
     """The clock counts vector steps, resets included, so all seeds and hosts stay in step.
 
     Attributes:
-        failure: What an environment raised. The learner's state is still whole, and can be saved.
+        failure: What an environment raised. The learner's state is still valid, and can be saved.
     """
 
     failure: BaseException | None = None
@@ -36,10 +36,10 @@ class Driver(ABC):
 
     @abstractmethod
     def advance(self) -> list[Episode]:
-        """Takes one vector step with all that it makes due, and returns the games that ended."""
+        """Takes one vector step, with its updates, and returns the games that ended."""
 
     def freeze(self) -> bool:
-        """Whether another thread may save: the driver is stuck outside, and will never go on."""
+        """Stops the driver for good. True if it hung in an environment, so that saving is safe."""
         return False
 
     def _tick_and_learn(self) -> None:

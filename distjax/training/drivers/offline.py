@@ -9,14 +9,14 @@ from distjax.training.learner import Learner
 from distjax.training.step import LoopStep
 
 
-def load_dataset(learner: Learner, beat: Heartbeat) -> None:
+def load_dataset(learner: Learner, heartbeat: Heartbeat) -> None:
     """Fills the replay of each of a started learner's runs with its data set."""
     assert learner.dataset is not None
 
     def write(start: int, frames: np.ndarray) -> None:
         for member in range(learner.members):
             write_frames(learner, member, start, frames)
-        beat()
+        heartbeat()
 
     steps = learner.dataset.read(write)
     if learner.config.environment.clip_rewards:

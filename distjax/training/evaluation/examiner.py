@@ -1,4 +1,4 @@
-"""The evaluations of a pack of runs: which are due, playing them, and writing them down."""
+"""The evaluations of a pack of runs: decides which are due, plays them, and logs them."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,7 +29,7 @@ class _Underway(NamedTuple):
 
 
 def overlaps_training(learner: Learner) -> bool:
-    """Whether training goes on during an evaluation. A user's environment may not bear threads."""
+    """Whether training goes on during an evaluation. Users' code may not be thread-safe."""
     config = learner.config
     is_atari = find_game(config.env) is not None
     return is_atari and config.devices.hosts == 1 and usable_cores() >= CORES_FOR_BOTH
@@ -81,13 +81,13 @@ class Examiner:
         """Logs the evaluation that was started, if it has ended or `wait` is set."""
         if self._underway is not None and (wait or self._underway.results.done()):
             (candidates, results), self._underway = self._underway, None
-            self._guard.rest()  # the thread that plays is watched in its place
+            self._guard.unwatch()  # the thread that plays is watched in its place
             self._log(candidates, results.result())
-            self._guard.beat()
+            self._guard.heartbeat()
 
     def close(self) -> None:
         self._closed = True
-        self._thread.submit(self._guard.rest)
+        self._thread.submit(self._guard.unwatch)
         self._thread.shutdown()
 
     def _play(self, candidates: dict[Recorder, Candidate]) -> list[Evaluation]:
@@ -100,16 +100,16 @@ class Examiner:
             first.frames,
             self._check_signal,
         )
-        self._guard.rest()
+        self._guard.unwatch()
         return results
 
     def _check_signal(self) -> None:
-        self._guard.beat()
+        self._guard.heartbeat()
         if self._guard.stop or self._closed:
             raise Abandoned
 
     def _log(self, candidates: dict[Recorder, Candidate], results: list[Evaluation]) -> None:
-        self._guard.beat()
+        self._guard.heartbeat()
         for (recorder, candidate), result in zip(candidates.items(), results, strict=True):
             recorder.log_evaluation(result, candidate)
             self._display.say(

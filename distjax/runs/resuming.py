@@ -1,4 +1,4 @@
-"""Deciding whether, and from where, a job may train in its folder. Nothing here writes."""
+"""Checks whether a job may resume the run in its folder, and from which checkpoint. Only reads."""
 
 from pathlib import Path
 
@@ -112,23 +112,23 @@ def says_finished(job: Job) -> bool:
 
 def is_finished(job: Job) -> bool:
     """Whether the folder already holds all that the job asks for, undamaged."""
-    return says_finished(job) and job.run.checkpoints()[-1].is_whole()
+    return says_finished(job) and job.run.checkpoints()[-1].is_intact()
 
 
 def resumable(run: Run) -> list[Archive]:
-    """The whole checkpoints, oldest first. Refuses to start over where there were some."""
-    whole = [checkpoint for checkpoint in run.checkpoints() if checkpoint.is_whole()]
-    if whole and not whole[-1].has("replay"):
+    """The undamaged checkpoints, oldest first. Refuses to start over where there were some."""
+    intact = [checkpoint for checkpoint in run.checkpoints() if checkpoint.is_intact()]
+    if intact and not intact[-1].has("replay"):
         raise Occupied(
             f"{run.path} cannot go on, because its replay was dropped; its weights still load, "
             f"and {START_OVER}"
         )
-    if not whole and archive.numbered(run.path / "checkpoints"):
+    if not intact and archive.numbered(run.path / "checkpoints"):
         raise Occupied(
             f"every checkpoint in {run.path} is damaged: restore one from a backup, or choose "
             f"another --out; {START_OVER}"
         )
-    return [checkpoint for checkpoint in whole if checkpoint.has("replay")]
+    return [checkpoint for checkpoint in intact if checkpoint.has("replay")]
 
 
 def check_is_empty(folder: Path, *allowed: str) -> None:
