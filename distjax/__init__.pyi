@@ -62,6 +62,7 @@ from .ops.td import categorical_td_loss as categorical_td_loss
 from .ops.td import q_learning_loss as q_learning_loss
 from .ops.td import quantile_td_loss as quantile_td_loss
 from .ops.td import take_action as take_action
+from .policy.export import export as export
 from .policy.history import follow as follow
 from .policy.policy import Policy as Policy
 from .policy.policy import load as load
@@ -70,5 +71,6 @@ from .runs.run import Run as Run
 from .runtime.signals import Interrupted as Interrupted
 from .sweeps.command import sweep as sweep
 from .timing.bench import bench as bench
+from .training.callbacks import Event as Event
 from .training.launch import train as train
 from .video.command import watch as watch

@@ -13,6 +13,7 @@ class Batch(NamedTuple):
         discount: γ to the power of their number, or 0 after a terminal state.
         next_observation: The one to bootstrap from.
         weight: Importance weights; none means 1.
+        threshold: That of `episode-cvar`. An update draws it, if the network takes one.
     """
 
     observation: Shaped[Array, "batch ..."]
@@ -21,3 +22,4 @@ class Batch(NamedTuple):
     discount: Float[Array, " batch"]
     next_observation: Shaped[Array, "batch ..."]
     weight: Float[Array, " batch"] | None = None
+    threshold: Float[Array, " batch"] | None = None

@@ -21,10 +21,11 @@ from distjax.config.build import with_head_sizes
 from distjax.config.errors import ConfigError
 from distjax.config.games import ATARI_57, BUSY_GAMES
 from distjax.config.parts import HEADS, find_object, is_own, load_part, part_name
+from distjax.config.risk import EPISODE_CVAR, parse_risk
 from distjax.config.settings import Config, OptimizerSettings, PolicySettings
 from distjax.config.spec import Spec
 from distjax.networks.network import Network
-from distjax.networks.torsos import make_torso
+from distjax.networks.torsos import make_torsos
 from distjax.ops.risk import Risk
 
 
@@ -39,7 +40,9 @@ def make_agent(config: Config, spec: Spec) -> Agent:
         target = MunchausenTarget(config.target.munchausen, config.target.temperature)
     terms = tuple(_make_terms(config, model.head))
     optimizer = _make_optimizer(config.optimizer, schedule)
-    return Agent(model, target, terms, optimizer, explorer, config.replay.shift)
+    return Agent(
+        model, target, terms, optimizer, explorer, config.replay.shift, config.policy.neutral_share
+    )
 
 
 def make_model(config: Config, spec: Spec) -> Model:
@@ -47,9 +50,14 @@ def make_model(config: Config, spec: Spec) -> Model:
     head = _make_head(with_head_sizes(config))
     # Looking for repeated windows costs time where there are few, as there may be in other images.
     repeats = spec.stack > 1 and config.env in ATARI_57 and config.env not in BUSY_GAMES
-    torso = make_torso(config.network, spec, repeats)
-    network = Network(spec, config.network, torso, head.outputs, head.embedding())
-    return Model(network, head, Risk.parse(config.policy.risk))
+    torso, *others = make_torsos(config.network, spec, repeats)
+    network = Network(spec, config.network, torso, head.outputs, head.embedding(), tuple(others))
+    name, eta = parse_risk(config.policy.risk)
+    return (
+        Model(network, head, Risk(), eta)
+        if name == EPISODE_CVAR
+        else Model(network, head, Risk(name, eta))
+    )
 
 
 def _check_shift(pixels: int, spec: Spec) -> None:
@@ -66,10 +74,11 @@ def _make_head(config: Config) -> Head:
     settings = config.head
     if is_own(settings.kind):
         return _load(settings.kind, Head, "--head.kind must be a distjax.Head")
-    if settings.kind == "categorical" and None in (settings.v_min, settings.v_max):
+    has_support = config.network.normalise_returns or None not in (settings.v_min, settings.v_max)
+    if settings.kind == "categorical" and not has_support:
         raise ConfigError(
-            f"the range of {config.env}'s discounted returns is not known, and a categorical head "
-            "would cut them off: set --head.v-min and --head.v-max, or use --head.kind quantile"
+            "a categorical head needs a support: set --head.v-min and --head.v-max, or let it "
+            "follow the returns with --network.normalise-returns true"
         )
     source, reads, defaults = HEADS[settings.kind]
     values = {name: getattr(settings, name) for name in (*reads, *defaults)}

@@ -22,7 +22,7 @@ from distjax.config.parts import BUILT_IN, is_own, load_part
 from distjax.config.settings import Config
 from distjax.config.spec import Spec
 from distjax.config.values import get
-from distjax.networks.torsos import encode
+from distjax.networks.inputs import encode, unpack
 from distjax.ops.td import take_action
 
 # A part is one part on every Atari game, so it is traced with the console's full set of actions.
@@ -65,8 +65,9 @@ class _Parts:
 
     def torso(self) -> bytes:
         network = self.model.network
+        spec, precision = network.spec, network.settings.precision
         inputs = jax.eval_shape(
-            lambda x: encode(x, network.spec, network.settings.precision), self.observations
+            lambda x: encode(unpack(x, spec).parts[0], spec.inputs[0], precision), self.observations
         )
         return _module_program(network.torso, inputs)
 
@@ -109,9 +110,9 @@ class _Parts:
         explorer, (raw, _) = agent.explorer.otherwise, self._outputs("policy")
         distributions = jax.eval_shape(self.model.head.distribution, raw)
         values, first = np.zeros(raw.shape[:2], np.float32), np.zeros(len(raw), bool)
-        inputs = ExplorerInputs._make(
-            [distributions, values, self.observations, self.features, first, np.float32(0), _KEY]
-        )
+        seen: Any = distributions, values, self.observations, self.features, first
+        mask: Any = values > 0 if self.spec.masked else None
+        inputs = ExplorerInputs._make([*seen, np.float32(0), _KEY, mask])
 
         def init(key: Any) -> Any:
             return explorer.init(key, len(raw), self.spec)
@@ -130,7 +131,7 @@ class _Parts:
         params = jax.eval_shape(functools.partial(self.model.init, terms=terms), _KEY)
         (raw, taus), images = self._outputs("prediction"), self.observations
         action, number = np.zeros(len(raw), np.int32), np.zeros(len(raw), np.float32)
-        batch = Batch._make([images, action, number, number, images, number])
+        batch = Batch._make([images, action, number, number, images, number, None])
         others = taus, self._prediction("target").distribution, _KEY, _KEY, np.float32(0)
         programs = [
             repr(part.weight).encode(),

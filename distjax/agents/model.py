@@ -1,45 +1,104 @@
 """A network with its head: everything that can be asked of a set of weights."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from distjax.agents import episode_cvar
 from distjax.agents.exploration.epsilon import with_random_actions
 from distjax.agents.heads.base import Head, Role
 from distjax.agents.numbers import pytree
 from distjax.agents.objectives.base import TERMS, WeightedTerm, init_terms
+from distjax.agents.statistics import STATISTICS, Statistics, return_range
+from distjax.networks.inputs import unpack
 from distjax.networks.network import Network, Params
+from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
+
+# Normalised returns reach this far from 0.
+LARGEST_OUTPUT = 4.0
+
+
+class Choices(NamedTuple):
+    """One pass for choosing actions.
+
+    Attributes:
+        values: What a greedy agent maximises; -∞ where an action is illegal.
+        mask: The legal actions, or None if all are.
+    """
+
+    features: Float[Array, "batch features"]
+    distributions: Distribution
+    values: Float[Array, "batch actions"]
+    mask: Bool[Array, "batch actions"] | None
 
 
 @pytree("head")
 @dataclass(frozen=True)
 class Model:
-    """Pure functions of weights. Without a key there is no noise, and IQN's τ are midpoints."""
+    """Pure functions of weights. Without a key there is no noise, and IQN's τ are midpoints.
+
+    `thresholds` are those of `episode_cvar`. Without any, the model does not heed that measure.
+
+    Attributes:
+        head: In the units of the network's outputs. `scaled_head` is in the environment's.
+        risk: The measure that is taken anew at each step.
+        episode_eta: The η of `episode-cvar`, if that is the measure.
+    """
 
     network: Network
     head: Head
     risk: Risk
+    episode_eta: float | None = None
+
+    @property
+    def statistics(self) -> Statistics:
+        spec, settings = self.network.spec, self.network.settings
+        returns = settings.normalise_returns or settings.threshold_input
+        return Statistics(spec, settings.normalise_observations, returns)
+
+    def neutral(self) -> "Model":
+        """The same, without a risk measure."""
+        return dataclasses.replace(self, risk=Risk(), episode_eta=None)
 
     def init(self, key: Array, terms: Sequence[WeightedTerm] | None = None) -> Params:
         """Fresh weights, with the parameters of these terms: by default, of the head's own."""
         spec = self.network.spec
-        observations = jnp.zeros((1, *spec.observation_shape), spec.dtype)
+        observations = unpack(jnp.zeros((1, *spec.observation_shape), spec.dtype), spec)
         taus = self.head.taus(None, 1, "prediction", self.risk)
-        params = self.network.init(key, observations, taus)["params"]
+        extra = episode_cvar.KNOTS * self.network.settings.threshold_input
+        params = self.network.init(key, observations, taus, extra_features=extra)["params"]
+        statistics = self.statistics.init(observations)
+        params |= {STATISTICS: statistics} if statistics else {}
         features = jnp.zeros_like(jax.eval_shape(self.features, params, observations))
         owned = init_terms(self.head.terms() if terms is None else terms, key, features, spec)
         return params | ({TERMS: owned} if owned else {})
 
-    def features(self, params: Params, observations: Array) -> Float[Array, "batch features"]:
+    def return_scale(self, params: Params) -> Any:
+        """The return, in the environment's units, that an output of 1 stands for."""
+        if not self.network.settings.normalise_returns:
+            return 1.0
+        low, high = return_range(params[STATISTICS])
+        return jnp.maximum(-low, high) / LARGEST_OUTPUT
+
+    def scaled_head(self, params: Params) -> Head:
+        """The head that gives returns in the environment's units."""
+        if not self.network.settings.normalise_returns:
+            return self.head
+        return self.head.scaled(self.return_scale(params), *return_range(params[STATISTICS]))
+
+    def features(
+        self, params: Params, observations: Any, thresholds: Array | None = None
+    ) -> Float[Array, "batch features"]:
         """The torso's output, ψ(s)."""
-        return self._apply(params, "features", observations)
+        return self._with_thresholds(params, self._torso(params, observations), thresholds)
 
     def streams(
         self,
@@ -71,36 +130,97 @@ class Model:
         )
         return self.head.forward(params, features, streams, key, role, self.risk)
 
-    def acting_pass(
-        self, params: Params, observations: Array, key: Array | None, noisy: bool = True
-    ) -> tuple[Array, Array, Any]:
-        """Features, raw outputs, and a key to explore with.
+    def rate(
+        self,
+        params: Params,
+        features: Array,
+        raw: Array,
+        observations: Any,
+        thresholds: Array | None = None,
+    ) -> Choices:
+        """Values each action by its raw outputs, under the risk measure and the mask."""
+        head, mask = self.scaled_head(params), unpack(observations, self.network.spec).mask
+        distributions = head.distribution(raw)
+        if thresholds is None:
+            values = head.value(raw, self.risk)
+        else:
+            values = episode_cvar.value(distributions, thresholds)
+        values = values if mask is None else jnp.where(mask, values, -jnp.inf)
+        return Choices(features, distributions, values, mask)
 
-        Each example has noise of its own, or all the environments would explore alike.
-        """
-        tau_key, noise_key, explore_key = (None,) * 3 if key is None else jax.random.split(key, 3)
-        features, noise_key = self.features(params, observations), noise_key if noisy else None
+    def choices(
+        self,
+        params: Params,
+        observations: Any,
+        key: Array | None = None,
+        thresholds: Array | None = None,
+        noisy: bool = True,
+    ) -> Choices:
+        """Each example has noise of its own, or all the environments would explore alike."""
+        tau_key, noise_key, _ = (None,) * 3 if key is None else jax.random.split(key, 3)
+        features = self.features(params, observations, thresholds)
+        noise_key = noise_key if noisy else None
         raw, _ = self.outputs(
             params, features, "policy", tau_key, noise_key=noise_key, own_noise=True
         )
-        return features, raw, explore_key
+        return self.rate(params, features, raw, observations, thresholds)
 
     def act(
         self,
         params: Params,
-        observations: Array,
+        observations: Any,
         key: Array | None = None,
+        thresholds: Array | None = None,
         *,
         epsilon: ArrayLike | None = None,
         noisy: bool = True,
     ) -> Int[Array, " batch"]:
         """Greedy actions, or with a key ε-greedy ones, as in an evaluation."""
-        _, raw, explore_key = self.acting_pass(params, observations, key, noisy)
-        actions = self.head.value(raw, self.risk).argmax(axis=-1)
+        _, _, values, mask = self.choices(params, observations, key, thresholds, noisy)
+        actions = values.argmax(axis=-1)
         if epsilon is None or key is None:
             return actions
-        draws = jax.random.uniform(explore_key, (2, len(raw)))
-        return with_random_actions(actions, raw.shape[1], epsilon, draws)
+        draws = jax.random.uniform(exploration_key(key), (2, len(values)))
+        return with_random_actions(actions, values.shape[-1], epsilon, draws, mask)
+
+    def first_thresholds(self, params: Params, observations: Any) -> Float[Array, " batch"]:
+        """For episodes that start here, the b that maximises b - E[(b - Z)⁺] / η."""
+        torso, count = self._torso(params, observations), episode_cvar.CANDIDATES
+        fractions = jnp.tile(jnp.linspace(0, 1, count)[None], (len(torso), 1))
+        if self.network.settings.threshold_input:
+            candidates = episode_cvar.at_fractions(return_range(params[STATISTICS]), fractions)
+        else:  # weights that were trained for another measure
+            atoms = self.choices(params, observations).distributions.locations.reshape(
+                len(torso), -1
+            )
+            low, high = atoms.min(axis=-1, keepdims=True), atoms.max(axis=-1, keepdims=True)
+            candidates = low + (high - low) * fractions
+        mask, thresholds = unpack(observations, self.network.spec).mask, candidates.reshape(-1)
+        torso, mask = jax.tree.map(lambda x: jnp.repeat(x, count, axis=0), (torso, mask))
+        features = self._with_thresholds(params, torso, thresholds)
+        raw, _ = self.outputs(params, features, "policy")
+        shortfalls = episode_cvar.shortfall(self.scaled_head(params).distribution(raw), thresholds)
+        least = (shortfalls if mask is None else jnp.where(mask, shortfalls, jnp.inf)).min(axis=-1)
+        cvars = (thresholds - least / cast(float, self.episode_eta)).reshape(-1, count)
+        return (candidates * jax.nn.one_hot(cvars.argmax(axis=-1), count)).sum(axis=-1)
+
+    def _torso(self, params: Params, observations: Any) -> Array:
+        moments = params.get(STATISTICS, {}).get("observations")
+        return self._apply(params, "features", observations, moments)
+
+    def _with_thresholds(self, params: Params, features: Array, thresholds: Array | None) -> Array:
+        if not self.network.settings.threshold_input:
+            return features
+        if thresholds is None:  # one that is never reached leaves only the mean to maximise
+            embedded = jnp.ones((len(features), episode_cvar.KNOTS))
+        else:
+            embedded = episode_cvar.embed(return_range(params[STATISTICS]), thresholds)
+        return jnp.concatenate([features, embedded.astype(features.dtype)], axis=-1)
 
     def _apply(self, params: Params, method: str, *args: Any) -> Array:
         return cast(Array, self.network.apply({"params": params}, *args, method=method))
+
+
+def exploration_key(key: Array) -> Array:
+    """The part of an acting key that `Model.choices` leaves unused."""
+    return jax.random.split(key, 3)[2]

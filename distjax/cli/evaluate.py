@@ -8,6 +8,7 @@ from distjax.cli.parsing import add_loading, given_settings
 from distjax.config.values import parse
 
 SUMMARY = "Play whole episodes with a run's weights."
+TAIL_SHARES = (0.05, 0.1, 0.25)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +28,19 @@ def run(parsed: argparse.Namespace) -> None:
     policy = load(
         parsed.run, given_settings(parsed), weights=parsed.weights, allow_import=parsed.allow_import
     )
-    result, config = policy.evaluate(episodes, seed), policy.config
+    config = policy.config
+    result = policy.evaluate(episodes, seed, calibrate=config.head.kind != "scalar")
+    tail, calibration = {share: result.tail(share) for share in TAIL_SHARES}, result.calibration
     if parsed.json:
         about: dict[str, object] = {"env": config.env, "protocol": config.environment.protocol}
         about |= {"weights": parsed.weights, "frames": policy.frames, "mean": result.mean}
-        print(json.dumps(about | result._asdict()))
+        print(
+            json.dumps(
+                about
+                | result._asdict()
+                | {"tail": tail, "calibration": calibration and calibration._asdict()}
+            )
+        )
         return
     print(
         f"{config.name} on {config.env}, {parsed.weights} weights ({policy.frames:,} frames): "
@@ -39,3 +48,16 @@ def run(parsed: argparse.Namespace) -> None:
         f"from {min(result.scores):g} to {max(result.scores):g} over {episodes} episodes "
         f"({result.capped} met the cap, {result.seconds:.0f} s)"
     )
+    print("mean of the worst", ", ".join(f"{k:.0%}: {score(x)}" for k, x in tail.items()))
+    if result.info:
+        print("mean info:", ", ".join(f"{name} {x:.4g}" for name, x in result.info.items()))
+    if calibration:
+        pairs = zip(calibration.levels, calibration.below, strict=True)
+        print(
+            "share of discounted returns at or below the predicted quantile",
+            ", ".join(f"{level:g}: {below:.2f}" for level, below in pairs),
+        )
+        print(
+            f"mean discounted return over {calibration.steps:,} steps: "
+            f"{score(calibration.return_mean)}, predicted {score(calibration.predicted_mean)}"
+        )

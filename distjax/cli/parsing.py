@@ -3,11 +3,11 @@
 import argparse
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from distjax.config.errors import ConfigError
-from distjax.config.values import SETTINGS, TYPES, flag, flatten
+from distjax.config.values import KWARGS, SETTINGS, TYPES, flag, flatten, merged
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,12 +25,22 @@ class Parser(argparse.ArgumentParser):
             # argparse would take a value such as -1e3 for a flag.
             is_value = words and re.fullmatch(r"--[^=]+", words[-1]) and re.match(r"-\.?\d", word)
             words.append(f"{words.pop()}={word}" if is_value else word)
+        words = list(_with_kwargs_as_pairs(words))
         parsed, extra = self.parse_known_args(words, namespace)
         if extra:
             if extra[0].startswith("--"):
                 flatten({extra[0].partition("=")[0]: None})
             self.error(f"{parsed.command} does not take {' '.join(extra)}")
         return parsed
+
+
+def _with_kwargs_as_pairs(words: list[str]) -> Iterator[str]:
+    """`--environment.kwargs.size 8` as `--environment.kwargs=size=8`."""
+    remaining = iter(words)
+    for word in remaining:
+        if (pair := word.removeprefix(f"--{KWARGS}.")) != word:
+            word = f"--{KWARGS}={pair}" + ("" if "=" in pair else f"={next(remaining, '')}")
+        yield word
 
 
 def add_settings(parser: argparse.ArgumentParser, paths: Iterable[str] = SETTINGS) -> None:
@@ -45,8 +55,8 @@ def add_settings(parser: argparse.ArgumentParser, paths: Iterable[str] = SETTING
             options["metavar"] = "|".join(get_args(kind))
         elif bool in (kind, *get_args(kind)):
             options |= {"metavar": "true|false", "nargs": "?", "const": "true"}
-        elif path == "objective.terms":
-            options["action"] = "append"  # a second flag must not drop the first term
+        elif path in ("objective.terms", KWARGS):
+            options["action"] = "append"  # a second flag must not drop the first
         groups[title].add_argument(flag(path), help=SETTINGS[path].help, **options)
         if "_" in path:
             groups[title].add_argument(f"--{path}", help=argparse.SUPPRESS, **options)
@@ -62,20 +72,26 @@ def add_starting_over(parser: argparse.ArgumentParser, restart_help: str) -> Non
     )
 
 
-def add_loading(parser: argparse.ArgumentParser) -> None:
-    """The arguments of a command that plays with a run's weights."""
+def add_loading(parser: argparse.ArgumentParser, plays: bool = True) -> None:
+    """The arguments of a command that loads, and perhaps plays with, a run's weights."""
     parser.add_argument("run", metavar="RUN", help="a run folder")
-    parser.add_argument("--seed", metavar="N", dest="episode_seed", default="0", help="default: 0")
+    if plays:
+        parser.add_argument(
+            "--seed", metavar="N", dest="episode_seed", default="0", help="default: 0"
+        )
     parser.add_argument(
         "--weights", metavar="X", default="final", help="final, best, or a snapshot's frames"
     )
     parser.add_argument(
         "--allow-import", action="store_true", help="import the user's own code that RUN names"
     )
-    add_settings(parser, (path for path, rules in SETTINGS.items() if rules.load))
+    paths = [path for path, rules in SETTINGS.items() if rules.load]
+    add_settings(parser, paths if plays else ["network.torso", "head.kind", "policy.risk"])
 
 
-def given_settings(parsed: argparse.Namespace) -> dict[str, str]:
+def given_settings(parsed: argparse.Namespace) -> dict[str, Any]:
     """The settings that were typed, by path."""
     typed = {path: value for path, value in vars(parsed).items() if path in SETTINGS}
+    for kwargs in typed.pop(KWARGS, ()):
+        typed = merged(typed, {KWARGS: kwargs})
     return {path: " + ".join(x) if isinstance(x, list) else x for path, x in typed.items()}

@@ -4,6 +4,7 @@ import argparse
 
 from distjax.config import RECIPES, configure
 from distjax.config.build import with_head_sizes
+from distjax.config.games import find_game
 from distjax.config.values import SETTINGS, flag, shown
 
 SUMMARY = "List the recipes, or show every setting of one."
@@ -20,5 +21,9 @@ def run(parsed: argparse.Namespace) -> None:
             print(f"{name:26}{recipe.summary}")
         return
     config = with_head_sizes(configure(parsed.recipe, env=parsed.env))
+    if find_game(config.env) is None:  # its observations decide some defaults
+        from distjax.training.plan import resolve
+
+        config = resolve(config).config
     for path, rules in SETTINGS.items():
-        print(f"{flag(path):28}{shown(config, path):20} {rules.help}")
+        print(f"{flag(path):34}{shown(config, path):20} {rules.help}")

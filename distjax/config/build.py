@@ -1,21 +1,34 @@
 """From a recipe's name and a user's settings to a checked `Config`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError, unknown
-from distjax.config.folders import data_defaults, find_data, has_begun
+from distjax.config.folders import data_defaults, find_data, has_begun, init_defaults
 from distjax.config.games import find_game
 from distjax.config.parts import HEADS, is_own
 from distjax.config.recipes import (
     EPSILON_OUTSIDE_ATARI,
+    LARGE_IMAGES,
     OUTSIDE_ATARI,
     RECIPES,
-    SCALAR_OUTSIDE_ATARI,
+    SMALL_GRIDS,
 )
+from distjax.config.risk import EPISODE_CVAR, parse_risk
 from distjax.config.settings import NO_ENV, Config
-from distjax.config.values import SETTINGS, flatten, get, parse, replace, with_chosen
+from distjax.config.spec import SMALLEST_LARGE_IMAGE, Spec
+from distjax.config.values import (
+    SETTINGS,
+    chosen,
+    flatten,
+    get,
+    merged,
+    parse,
+    replace,
+    with_chosen,
+)
 
 
 def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more: Any) -> Config:
@@ -29,7 +42,7 @@ def configure(recipe: str, settings: Mapping[str, Any] | None = None, /, **more:
     >>> configure("rainbow", env="CartPole-v1", head={"kind": "implicit"}).head.kind
     'implicit'
     """
-    given = flatten(settings or {}) | flatten(more)
+    given = merged(flatten(settings or {}), flatten(more))
     config = unchecked(recipe, given)
     # A run that has begun keeps the defaults in its folder, and `train` checks it with those.
     if not has_begun(config):
@@ -51,16 +64,57 @@ def unchecked(recipe: str, given: Mapping[str, Any]) -> Config:
     atari = find_game(parse("env", {"env": config.env, **from_data, **given}["env"])) is not None
     config = replace(config, _exploration(config, replace(config, given)))
     if not atari:
-        epsilon = EPSILON_OUTSIDE_ATARI if config.policy.epsilon else 0
-        config = replace(config, OUTSIDE_ATARI | {"policy.epsilon": epsilon})
-        if parse("head.kind", given.get("head.kind", config.head.kind)) == "scalar":
-            config = replace(config, SCALAR_OUTSIDE_ATARI)
+        random_actions = EPSILON_OUTSIDE_ATARI if config.policy.epsilon else {}
+        config = replace(config, OUTSIDE_ATARI | random_actions | RECIPES[name].outside_atari)
+    config = replace(config, _suiting_the_parts(replace(config, {**from_data, **given}), atari))
+    if "target.n" in given:
+        config = replace(config, {"target.n_final": None})
+    if init := parse("init", given.get("init")):
+        given = {**given, "init": Path(init).expanduser().resolve()}
+        inherited = init_defaults(given["init"])
+        if replace(config, given).head.kind == "categorical":  # its support decides
+            inherited.pop("network.normalise_returns", None)
+        config = replace(config, inherited)
     config = normalised(with_chosen(replace(config, {**from_data, **given}), given))
     if "environment.protocol" in given and config.environment.protocol != parse(
         "environment.protocol", given["environment.protocol"]
     ):
         raise ConfigError(f"{given['env']} means sticky actions; write {config.env} for classic")
     return config
+
+
+def _suiting_the_parts(asked: Config, atari: bool) -> dict[str, Any]:
+    """The defaults that depend on other settings."""
+    head, found = asked.head, dict[str, Any]()
+    if not atari and head.kind == "scalar":
+        found["head.kappa"] = None
+    if head.kind == "categorical":
+        has_support = None not in (head.v_min, head.v_max)
+        papers_support = atari and asked.environment.clip_rewards
+        found["network.normalise_returns"] = not (has_support or papers_support)
+    if is_own(head.kind):  # its outputs may already be in the user's units
+        found["network.normalise_returns"] = False
+    if is_own(asked.network.torso):  # it takes one array
+        found["environment.flatten"] = True
+    if not asked.network.normalise_observations:
+        found["environment.keep_normalisers"] = True
+    if asked.data and not atari:  # the later steps of a return were another policy's
+        found["target.n"] = 1
+    if parse_risk(asked.policy.risk)[0] == EPISODE_CVAR:
+        # The later steps of an n-step return were chosen for another threshold.
+        found |= {"network.threshold_input": True, "target.n": 1}
+    return found
+
+
+def with_image_defaults(config: Config, spec: Spec) -> Config:
+    """Outside Atari, suits the settings that were left open to the images in the observation."""
+    sides = [min(part.image_size) for part in spec.inputs if part.kind == "image"]
+    if not sides or find_game(config.env):
+        return config
+    defaults = LARGE_IMAGES if max(sides) >= SMALLEST_LARGE_IMAGE else SMALL_GRIDS
+    given = chosen(config) | ({"network.hidden"} if config.init else set())
+    config = replace(config, {path: x for path, x in defaults.items() if path not in given})
+    return with_chosen(config, given)
 
 
 def _exploration(recipe: Config, asked: Config) -> dict[str, Any]:
@@ -108,12 +162,7 @@ def with_head_sizes(config: Config) -> Config:
         return config
     atari = find_game(config.env) is not None
     sizes = {name: pair[not atari] for name, pair in HEADS[config.head.kind].defaults.items()}
-    if config.head.kind == "categorical" and atari and config.environment.clip_rewards:
-        sizes |= {"v_min": -10, "v_max": 10}
-    return fill_head(config, sizes)
-
-
-def fill_head(config: Config, defaults: Mapping[str, Any]) -> Config:
-    """Gives these values to those of the head's settings that are still None."""
-    missing = {name: x for name, x in defaults.items() if getattr(config.head, name) is None}
+    if config.head.kind == "categorical" and atari and not config.network.normalise_returns:
+        sizes |= {"v_min": -10, "v_max": 10} if config.environment.clip_rewards else {}
+    missing = {name: x for name, x in sizes.items() if getattr(config.head, name) is None}
     return replace(config, {"head": missing})

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from distjax.config.errors import ConfigError, UserCodeError
 from distjax.config.games import find_game
 from distjax.config.parts import HEADS, base_name, is_own
-from distjax.config.risk import parse_risk
+from distjax.config.risk import EPISODE_CVAR, parse_risk
 from distjax.config.settings import MAX_COUNT, NO_ENV, Config, HeadSettings
 from distjax.config.values import SETTINGS, flag, own_parts
 
@@ -65,6 +65,18 @@ def check_mix(config: Config) -> None:
         and (head.policy_samples if head.kind == "implicit" else head.atoms) in (1, 2),
         "--policy.dltv cannot go with --policy.risk on an implicit head, whose distorted τ "
         "would change the variance": dltv and risky and head.kind == "implicit",
+        "--policy.risk episode-cvar cannot go with --target.munchausen or --policy.dltv-in-target, "
+        "which choose the next action in their own way": (
+            network.threshold_input and (config.target.munchausen or policy.dltv_in_target)
+        ),
+        "--policy.risk episode-cvar needs a --target.gamma above 0": (
+            parse_risk(policy.risk)[0] == EPISODE_CVAR and not config.target.gamma
+        ),
+        "--head.kappa none is the squared error, which only a scalar head has": (
+            head.kappa is None and head.kind != "scalar" and not is_own(head.kind)
+        ),
+        "--target.n-final must not be above --target.n": (config.target.n_final or 1)
+        > config.target.n,
         "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not dltv,
         "--target.munchausen averages over the next actions, so none is left to pick: set "
         "--target.double and --policy.dltv-in-target to false": (

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from distjax.config.environment import short_name
 from distjax.config.errors import ConfigError
 from distjax.config.games import find_game
 from distjax.config.parts import is_own
@@ -15,6 +16,7 @@ MINARI_METADATA = "metadata.json"
 CONFIG = "config.json"
 # Marks a folder as a sweep's, whose runs are in VARIANT/GAME/seed-N.
 SWEEP_MARK = "sweep.json"
+_SIZES_AND_UNITS = "hidden", "normalise_observations", "normalise_returns"
 
 
 def folder_name(text: str) -> str:
@@ -24,7 +26,7 @@ def folder_name(text: str) -> str:
 
 def seed_folders(config: Config) -> dict[int, Path]:
     """The run folder of each seed."""
-    label = folder_name(f"{config.name or config.recipe}-{config.env}")
+    label = folder_name(f"{config.name or config.recipe}-{short_name(config.env)}")
     label += "-offline" if config.data else ""  # or it could be the folder that holds the data
     if config.seeds == 1:
         return {config.seed: Path(config.out or f"runs/{label}-seed{config.seed}").expanduser()}
@@ -61,13 +63,30 @@ def data_defaults(folder: Path, env: str | None) -> dict[str, Any]:
         raise ConfigError(f"--data {folder} is damaged ({error!r})") from None
     if env is not None and not (find_game(found["env"]) and find_game(str(env))):
         found.pop("environment.protocol", None)
+    if env is not None and env != found["env"]:
+        found.pop("environment.kwargs", None)
     return found | ({"env": NO_ENV} if is_own(found["env"]) else {})
+
+
+def init_defaults(folder: Path) -> dict[str, Any]:
+    """The settings that give a network the sizes and the units of the weights in this run."""
+    try:
+        record = json.loads((folder / CONFIG).read_bytes())
+        groups = {"network": _SIZES_AND_UNITS, "environment": ("stack", "flatten")}
+        return {
+            f"{group}.{name}": record[group].get(name, getattr(getattr(Config, group), name))
+            for group, names in groups.items()
+            for name in names
+        }
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}  # a run that has begun no longer needs the folder, and a new one is refused
 
 
 def _from_run(folder: Path) -> dict[str, Any]:
     record = json.loads((folder / CONFIG).read_bytes())
-    names = "protocol", "clip_rewards", "max_steps"
-    return {"env": record["env"]} | {f"environment.{x}": record["environment"][x] for x in names}
+    names = {"protocol", "clip_rewards", "max_steps", "kwargs", "keep_normalisers"}
+    settings = {f"environment.{k}": x for k, x in record["environment"].items() if k in names}
+    return {"env": record["env"]} | settings
 
 
 def _from_minari(folder: Path) -> dict[str, Any]:

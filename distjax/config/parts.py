@@ -97,12 +97,13 @@ class Call(NamedTuple):
 
     def __str__(self) -> str:
         """One spelling for equal calls."""
-        named = (f"{key}={_literal(value)}" for key, value in sorted(self.kwargs.items()))
-        arguments = ", ".join([*map(_literal, self.args or ()), *named])
+        named = (f"{key}={literal(value)}" for key, value in sorted(self.kwargs.items()))
+        arguments = ", ".join([*map(literal, self.args or ()), *named])
         return self.name if self.args is None else f"{self.name}({arguments})"
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
+    """A value as Python text."""
     return ast.unparse(ast.Constant(value))  # unlike `repr`, it writes infinity as a literal
 
 

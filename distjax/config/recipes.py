@@ -6,10 +6,11 @@ Settings = dict[str, Any]
 
 
 class Recipe(NamedTuple):
-    """A named agent."""
+    """A named agent, and the parts in which it differs outside Atari."""
 
     summary: str
     settings: Settings
+    outside_atari: Settings = {}  # noqa: RUF012
 
 
 _DQN: Settings = {
@@ -134,9 +135,12 @@ _QUICK = _C51 | {
     "policy.hold": 8,
     "eval.period": 0,
 }
+_QUICK_ELSEWHERE: Settings = {"head.kind": "quantile", "replay.priority": 0}
 
 RECIPES = {
-    "quick": Recipe("A small C51 that learns Pong in minutes on a CPU", _QUICK),
+    "quick": Recipe(
+        "Made for a CPU: Pong in minutes, and your own environment", _QUICK, _QUICK_ELSEWHERE
+    ),
     "dqn": Recipe("Q-learning with replay and a target network", _DQN),
     "double-dqn": Recipe("DQN whose online network picks the target's action", _DOUBLE),
     "prioritized-dqn": Recipe(
@@ -153,7 +157,9 @@ RECIPES = {
     "rainbow-no-double": Recipe("Rainbow without double Q", _RAINBOW | {"target.double": False}),
     "rainbow-no-priority": Recipe("Rainbow with uniform replay", _RAINBOW | {"replay.priority": 0}),
     "rainbow-no-dueling": Recipe("Rainbow with one stream", _RAINBOW | {"network.dueling": False}),
-    "rainbow-no-multi-step": Recipe("Rainbow with 1-step returns", _RAINBOW | {"target.n": 1}),
+    "rainbow-no-multi-step": Recipe(
+        "Rainbow with 1-step returns", _RAINBOW | {"target.n": 1}, {"target.n": 1}
+    ),
     "rainbow-no-distribution": Recipe("Rainbow on means", _RAINBOW | {"head.kind": "scalar"}),
     "rainbow-no-noisy": Recipe("Rainbow with ε-greedy exploration", _RAINBOW | _NO_NOISE),
     "qr-dqn": Recipe("Quantile regression on 200 quantiles, κ = 1", _QR),
@@ -170,13 +176,22 @@ RECIPES = {
 
 # Outside Atari a recipe keeps its parts and takes this size and schedule.
 OUTSIDE_ATARI: Settings = {
-    "frames": 150_000,
-    "environment.count": 16,
+    "frames": 160_000,
+    "environment.count": 32,
     "environment.protocol": "classic",
     "environment.clip_rewards": False,
+    "environment.masks": "auto",
+    "environment.flatten": False,
+    "environment.keep_normalisers": False,
     "network.torso": "auto",
-    "network.hidden": 64,
-    "target.period": 192,
+    "network.hidden": 128,
+    "network.normalise_observations": True,
+    "network.normalise_returns": True,
+    "head.kappa": 0,
+    "target.gamma": 0.99,
+    "target.n": 5,
+    "target.n_final": 1,
+    "target.period": 512,
     "optimizer.kind": "adam",
     "optimizer.learning_rate": 2e-3,
     "optimizer.eps": 1e-5,
@@ -184,15 +199,23 @@ OUTSIDE_ATARI: Settings = {
     "optimizer.decay": 0.01,
     "replay.capacity": 200_000,
     "replay.warmup": 1_000,
-    "replay.batch": 64,
-    "replay.steps_per_update": 4,
+    "replay.batch": 128,
+    "replay.steps_per_update": 8,
     "replay.shift": 0,
     "policy.epsilon_steps": 20_000,
-    "eval.period": 30_000,
+    "policy.neutral_share": 0.5,
+    "eval.period": 20_000,
     "eval.episodes": 10,
     "eval.epsilon": 0,
 }
-EPSILON_OUTSIDE_ATARI = 0.1
-# Errors there are not bounded by clipped rewards, and at κ = 1 a scalar head would learn a median.
-# The loss is divided by κ, and Adam's eps with it.
-SCALAR_OUTSIDE_ATARI: Settings = {"head.kappa": 100, "optimizer.eps": 1e-7}
+# Where the recipe has random actions at all.
+EPSILON_OUTSIDE_ATARI: Settings = {"policy.epsilon": 0.05, "policy.hold": 16}
+# Changes to those, by the largest image that the agent sees.
+SMALL_GRIDS: Settings = {}
+LARGE_IMAGES: Settings = {
+    "network.hidden": 256,
+    "optimizer.learning_rate": 5e-4,
+    "replay.capacity": 100_000,
+    "replay.batch": 32,
+    "target.period": 2_000,
+}

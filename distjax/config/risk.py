@@ -4,7 +4,9 @@ import math
 
 from distjax.config.errors import ConfigError, unknown
 
+EPISODE_CVAR = "episode-cvar"
 ETA_RANGES = {
+    EPISODE_CVAR: (1e-4, 1.0),
     "cvar": (1e-4, 1.0),
     "wang": (-5.0, 5.0),
     "cpw": (0.3, 10.0),  # below 0.28 the distortion is not monotone
@@ -16,7 +18,7 @@ ETA_RANGES = {
 def parse_risk(text: str) -> tuple[str, float]:
     """The name and η of a measure written as `cvar:0.25`, `CVaR(0.25)` or `neutral`."""
     name, _, number = text.lower().replace("(", ":").rstrip(") ").partition(":")
-    name = name.strip()
+    name = name.strip().replace("_", "-")
     if name == "neutral" and not number:
         return name, 0.0
     if name not in ETA_RANGES:

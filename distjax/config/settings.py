@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
+from distjax.config.environment import Kwargs
 from distjax.config.games import find_game
 from distjax.config.parts import is_own
 
 Part = Annotated[Any, "a built-in name, module:object, or the object itself"]
+Widths = Annotated[int | tuple[int, ...], "one width, or several"]
 
 MAX_COUNT = 2**31 - 1
 # The environment of a run that learns from data and is never evaluated.
@@ -52,6 +54,7 @@ BOOKKEEPING: dict[str, Any] = {"resume": True, "incidental": True}
 PER_LAUNCH = BOOKKEEPING | {"per_launch": True}
 ONLINE = Need(lambda c: c.data is None, "with --data, where nothing is played into the replay")
 EVALUATED = Need(lambda c: c.env != NO_ENV, "without an --env to evaluate in")
+GYMNASIUM = (Need(lambda c: find_game(c.env) is None, "on an Atari game"),)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,23 @@ class EnvironmentSettings:
     max_steps: int | None = setting(
         None, "steps at which to cut an episode; default: its own, or 27k", 1, MAX_COUNT, load=True
     )
+    kwargs: Kwargs = setting(
+        Kwargs(), "for its constructor, as in 'size=8, mode=fast'", needs=GYMNASIUM, load=True
+    )
+    stack: int = setting(1, "frames in an observation; Atari always has 4", 1, 64, GYMNASIUM)
+    masks: Literal["off", "auto", "on"] = setting(
+        "off", "obey action masks; auto is on if its first step has one", needs=GYMNASIUM
+    )
+    flatten: bool = setting(
+        True, "make one vector of a Dict or Tuple, even of its images", needs=GYMNASIUM
+    )
+    keep_normalisers: bool = setting(
+        True, "leave Gymnasium's running normalisers on it", needs=GYMNASIUM
+    )
+    workers: int | None = setting(
+        None, "processes that step them; default: the cores, if it is slow", 0, 4096, GYMNASIUM,
+        load=True, **PER_LAUNCH,
+    )  # fmt: skip
 
 
 FACTORISED = Need(lambda c: c.network.noise == "factorised", "without --network.noise factorised")
@@ -81,8 +101,11 @@ class NetworkSettings:
     torso: Part = setting(
         "auto", "auto, nature, small-conv, patches, impala, impala-btr, mlp, or your own", load=True
     )
-    hidden: int = setting(512, "width of the hidden layer of each stream", 1, 65_536)
-    layer_norm: bool = setting(False, "normalise that layer before its ReLU")
+    hidden: Widths = setting(512, "width of each stream's hidden layer, or 256,256", 1, 65_536)
+    layer_norm: bool = setting(False, "normalise those layers before their ReLU")
+    normalise_observations: bool = setting(False, "standardise them by running statistics")
+    normalise_returns: bool = setting(False, "scale the outputs to the range of the returns")
+    threshold_input: bool = setting(False, "take episode-cvar's threshold; on with that measure")
     dueling: bool = setting(False, "separate value and advantage streams")
     noise: Literal["none", "factorised", "independent"] = setting("none", "noisy dense layers")
     sigma: float = setting(0.5, "σ₀ of factorised noise", 0, 100, (FACTORISED,))
@@ -91,6 +114,10 @@ class NetworkSettings:
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "of the layers; weights, losses and optimiser stay float32", load=True
     )
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
 
 
 HEADS_OWN_LOSS = Need(lambda c: c.head.loss is None, "on your own --head.loss")
@@ -108,7 +135,9 @@ class HeadSettings:
     atoms: int | None = setting(None, "atoms or quantiles; the default is the head's", 1, 10_000)
     v_min: float | None = setting(None, "lowest atom of a categorical support", -1e30, 1e30)
     v_max: float | None = setting(None, "highest atom of a categorical support", -1e30, 1e30)
-    kappa: float = setting(1.0, "Huber's κ; 0 gives the absolute error", 0, 1e30, (HEADS_OWN_LOSS,))
+    kappa: float | None = setting(
+        1.0, "Huber's κ; 0 gives the absolute error, none the squared", 0, 1e30, (HEADS_OWN_LOSS,)
+    )
     samples: int | None = setting(None, "IQN's N; default: 64 (8 off Atari)", 1, 10_000)
     target_samples: int | None = setting(None, "IQN's N′; default: 64 (8 off Atari)", 1, 10_000)
     policy_samples: int | None = setting(None, "IQN's K; default: 32 (16 off Atari)", 1, 10_000)
@@ -140,6 +169,7 @@ class TargetSettings:
 
     gamma: float = setting(0.99, "discount", 0, 1)
     n: int = setting(1, "steps of reward before the bootstrap", 1, 1000)
+    n_final: int | None = setting(None, "n falls evenly to this by the horizon", 1, 1000)
     double: bool = setting(False, "the online network picks the target's action")
     munchausen: float = setting(0.0, "Munchausen's α, usually 0.9; 0 is the greedy target", 0, 1)
     temperature: float = setting(0.03, "τ of Munchausen's policy", 1e-6, 1e6, (MUNCHAUSEN,))
@@ -185,6 +215,7 @@ class ReplaySettings:
 
 
 RANDOM_ACTIONS = Need(lambda c: c.policy.epsilon, "while --policy.epsilon is 0")
+RISKY = Need(lambda c: c.policy.risk.lower() != "neutral", "without --policy.risk")
 HELD_ACTIONS = RANDOM_ACTIONS._replace(is_met=lambda c: c.policy.epsilon or c.policy.hold == 1)
 
 
@@ -208,7 +239,12 @@ class PolicySettings:
     )
     dltv: float = setting(0.0, "DLTV's c; 0 is no bonus", 0, 1e6)
     dltv_in_target: bool = setting(False, "the bonus also picks the target's action")
-    risk: str = setting("neutral", "neutral, cvar:η, wang:η, cpw:η, pow:η or norm:η", load=True)
+    risk: str = setting(
+        "neutral", "neutral, episode-cvar:η, or cvar:η, wang:η, cpw:η, pow:η, norm:η", load=True
+    )
+    neutral_share: float = setting(
+        0.0, "of training's environments that act without the risk measure", 0, 1, (ONLINE, RISKY)
+    )
 
 
 @dataclass(frozen=True)
@@ -222,6 +258,19 @@ class EvalSettings:
     final_episodes: int = setting(30, "episodes at the end", 1, 10**6, (EVALUATED,), **BOOKKEEPING)
     epsilon: float = setting(0.001, "ε while evaluating", 0, 1, resume=True, load=True)
     noise: bool = setting(True, "leave noisy layers on while evaluating", resume=True, load=True)
+
+
+PERIODIC = Need(lambda c: c.eval.period, "without --eval.period")
+
+
+@dataclass(frozen=True)
+class StopSettings:
+    """Ending a run before its last frame."""
+
+    score: float | None = setting(
+        None, "stop at an evaluation with this mean", -1e30, 1e30, (EVALUATED, PERIODIC),
+        **BOOKKEEPING,
+    )  # fmt: skip
 
 
 SNAPSHOTS = Need(lambda c: c.checkpoint.snapshots, "without --checkpoint.snapshots")
@@ -270,7 +319,7 @@ class Config:
 
     recipe: str = "dqn"
     env: str = setting(
-        "Pong", "an Atari game, a Gymnasium id, or module:Name-v0", load=True, incidental=True
+        "Pong", "an Atari game, a Gymnasium id, or module:yours", load=True, incidental=True
     )
     frames: int = setting(
         200_000_000, "length of the run; outside Atari, steps", 1, 10**15, **BOOKKEEPING
@@ -285,6 +334,7 @@ class Config:
     out: str | None = setting(None, "run folder; default: runs/NAME-ENV-seedN", **PER_LAUNCH)
     name: str | None = setting(None, "label of this variant; default: the recipe", **BOOKKEEPING)
     data: str | None = setting(None, "learn offline, from a run's replay or a Minari data set")
+    init: str | None = setting(None, "start from the weights of this run")
     environment: EnvironmentSettings = EnvironmentSettings()
     network: NetworkSettings = NetworkSettings()
     head: HeadSettings = HeadSettings()
@@ -294,6 +344,7 @@ class Config:
     replay: ReplaySettings = ReplaySettings()
     policy: PolicySettings = PolicySettings()
     eval: EvalSettings = EvalSettings()
+    stop: StopSettings = StopSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     devices: DevicesSettings = DevicesSettings()
     defaults: tuple[tuple[str, Any], ...] = field(default=(), compare=False, repr=False)

@@ -10,13 +10,16 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
+from distjax.config.environment import EnvObject, Kwargs
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.parts import BUILT_IN, Call, is_own, part_name, split_terms, takes_arguments
-from distjax.config.settings import Config, Rules
+from distjax.config.settings import Config, Rules, Widths
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) ?([kmbg]?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+KWARGS = "environment.kwargs"
+MAX_DEPTH = 16
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -68,13 +71,16 @@ def with_chosen(config: Config, paths: Collection[str]) -> Config:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested, dotted and hyphenated keys, all as dotted paths. Refuses what is not a setting."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         path = prefix + key.strip().lstrip("-").replace("-", "_").lower()
-        if isinstance(value, Mapping) and path not in SETTINGS:
-            flat.update(flatten(value, f"{path}."))
+        path = path.replace("normalize", "normalise")
+        if path.startswith(f"{KWARGS}."):
+            flat = merged(flat, {KWARGS: {key.strip().rpartition(".")[2]: value}})
+        elif isinstance(value, Mapping) and path not in SETTINGS:
+            flat = merged(flat, flatten(value, f"{path}."))
         elif path in SETTINGS:
-            flat[path] = value
+            flat = merged(flat, {path: value})
         else:
             in_a_group = [name for name in SETTINGS if name.endswith("." + path.split(".")[-1])]
             if in_a_group:
@@ -83,6 +89,15 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
                 )
             raise unknown("setting", prefix + key, SETTINGS)
     return flat
+
+
+def merged(settings: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """`settings | later`, but with the environment's arguments from both."""
+    both = [x[KWARGS] for x in (settings, later) if KWARGS in x]
+    if len(both) < 2 or any(isinstance(x, list) for x in both):
+        return settings | later
+    first, second = (dict(x if isinstance(x, Mapping) else Kwargs.parse(x)) for x in both)
+    return settings | later | {KWARGS: first | second}
 
 
 def replace(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -102,6 +117,8 @@ def to_json(config: Config) -> dict[str, Any]:
     for path in SETTINGS:
         group, _, name = path.rpartition(".")
         value = part_name(get(config, path)) if path in BUILT_IN else get(config, path)
+        # As text, since JSON would turn a tuple among the arguments into a list.
+        value = str(value) if path == KWARGS else value
         (nested.setdefault(group, {}) if group else nested)[name] = value
     return nested
 
@@ -115,6 +132,12 @@ def from_json(nested: Mapping[str, Any]) -> Config:
 def parse(path: str, given: Any) -> Any:
     """The value of the setting at `path`, of the right type and within its range."""
     kind = TYPES[path]
+    if kind is Kwargs:
+        return Kwargs.parse(given)
+    if kind is Widths:
+        return _widths(path, given)
+    if path == "env" and not isinstance(given, str | None):
+        return EnvObject.of(given)
     if get_origin(kind) is tuple:
         items = _items(path, given)
         if path in BUILT_IN:
@@ -133,7 +156,7 @@ def parse(path: str, given: Any) -> Any:
     if kind is str:
         if given is None or not str(given).strip():
             raise ConfigError(f"{flag(path)} cannot be empty")
-        return str(given)
+        return given if isinstance(given, EnvObject) else str(given)
     return _number(path, given, kind)
 
 
@@ -156,6 +179,16 @@ def _items(path: str, given: Any) -> list[Any]:
     return split_terms(given) if isinstance(given, str) and given[:1] != "<" else [given]
 
 
+def _widths(path: str, given: Any) -> int | tuple[int, ...]:
+    if isinstance(given, str) and not (_THOUSANDS.fullmatch(given) and given.find(",") == 1):
+        given = re.findall(r"[^\s,()\[\]]+", given)  # but 1,024 is one width
+    listed = given if isinstance(given, list | tuple) else [given]
+    if not 1 <= len(listed) <= MAX_DEPTH:
+        raise ConfigError(f"{flag(path)} takes 1 to {MAX_DEPTH} widths, as in 256,256")
+    widths = tuple(int(_number(path, width, int)) for width in listed)
+    return widths if widths[1:] else widths[0]
+
+
 def _split_counts(path: str, text: str) -> Iterator[str]:
     """Commas separate counts, unless they can only be those of 1,000,000."""
     for word in re.findall(r"[^\s,]+(?:,[^\s,]+)*", text):
@@ -171,6 +204,8 @@ def _split_counts(path: str, text: str) -> Iterator[str]:
 
 def _choice(path: str, given: Any, choices: tuple[str, ...]) -> str:
     choice = str(given).strip().lower().replace("_", "-").replace("ized", "ised")
+    if "on" in choices and choice in _TRUTHS:
+        choice = "on" if _TRUTHS[choice] else "off"
     if choice not in choices:
         raise unknown(flag(path), str(given), choices)
     return choice

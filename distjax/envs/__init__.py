@@ -1,7 +1,6 @@
 """One interface to envpool, ale-py and Gymnasium, each imported only when it is used."""
 
 from distjax.envs.catalogue import Description, canonical_name, describe, open_stream
-from distjax.envs.gym.bounds import return_bounds
 from distjax.envs.seeds import env_seeds
 from distjax.envs.stream import CannotOpen, Stream, VectorStep
 
@@ -14,5 +13,4 @@ __all__ = [
     "describe",
     "env_seeds",
     "open_stream",
-    "return_bounds",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distjax.config.errors import ConfigError, DistjaxError, UserCodeError, one_line
+from distjax.config.errors import ConfigError, one_line
 from distjax.config.games import ATARI_57, find_game
 from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
@@ -25,9 +25,9 @@ class Description:
 
     Attributes:
         env: The canonical name: `MsPacman`, `CartPole-v1` or `module:Name-v0`.
-        settings: With the back end and the episode's step limit filled in.
+        settings: With the back end, the episode's step limit, masks and workers filled in.
         spec: Its observations and actions.
-        note: Why ale-py is used, if envpool was tried and cannot load.
+        note: What the user must know, such as why ale-py is used in place of envpool.
         observation_space: A Gymnasium environment's observation space, as JSON.
         fingerprint: A hash of a Gymnasium environment's code and arguments.
         is_own: Whether it is the user's own: neither an Atari game nor one of Gymnasium's.
@@ -77,8 +77,10 @@ def open_stream(env: str, settings: EnvironmentSettings, seeds: Sequence[int]) -
 
     from distjax.envs.gym.registry import find_entry
     from distjax.envs.gym.stream import GymnasiumStream
+    from distjax.envs.gym.workers import WorkerStream
 
-    return GymnasiumStream(*find_entry(env), settings.max_steps, seeds)
+    kind = WorkerStream if settings.workers else GymnasiumStream
+    return kind(*find_entry(env, settings.kwargs), settings, seeds)
 
 
 def _describe_atari(game: str, settings: EnvironmentSettings) -> Description:
@@ -123,10 +125,9 @@ def _lacks_egl() -> bool:
 def _describe_gymnasium(env: str, settings: EnvironmentSettings) -> Description:
     from distjax.envs.gym.fingerprint import fingerprint
     from distjax.envs.gym.registry import find_entry
-    from distjax.envs.gym.spaces import space_to_json
-    from distjax.envs.gym.stream import GymnasiumStream
+    from distjax.envs.gym.trial import try_out
 
-    name, entry = find_entry(env)
+    name, entry = find_entry(env, settings.kwargs)
     if settings.backend not in ("auto", "gymnasium"):
         raise ConfigError(
             f"{name} needs --environment.backend auto or gymnasium; "
@@ -134,15 +135,6 @@ def _describe_gymnasium(env: str, settings: EnvironmentSettings) -> Description:
         )
     max_steps = settings.max_steps or entry.max_episode_steps or DEFAULT_MAX_STEPS
     settings = replace(settings, backend="gymnasium", max_steps=max_steps)
-    with GymnasiumStream(name, entry, max_steps, [1]) as stream:
-        try:
-            stream.reset()
-            stream.send([0])
-            stream.recv()
-        except DistjaxError as error:
-            raise ConfigError(str(error)) from None
-        except Exception as error:
-            raise UserCodeError(f"{name} fails on its first step", error) from error
-        space = space_to_json(stream.envs[0].observation_space)
+    trial = try_out(name, entry, settings)
     is_own = not str(entry.entry_point).startswith("gymnasium.")
-    return Description(name, settings, stream.spec, None, space, fingerprint(entry), is_own)
+    return Description(name, *trial, fingerprint(entry), is_own)

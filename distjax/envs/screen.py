@@ -55,8 +55,7 @@ def _gymnasium(env: str, settings: EnvironmentSettings, seed: int) -> Iterator[S
     from distjax.envs.gym.registry import find_entry
     from distjax.envs.gym.stream import GymnasiumStream
 
-    assert settings.max_steps is not None
-    with GymnasiumStream(*find_entry(env), settings.max_steps, [seed], drawn=True) as stream:
+    with GymnasiumStream(*find_entry(env, settings.kwargs), settings, [seed], drawn=True) as stream:
         (inner,), spec = stream.envs, stream.spec
 
         def picture() -> np.ndarray | None:
@@ -64,7 +63,7 @@ def _gymnasium(env: str, settings: EnvironmentSettings, seed: int) -> Iterator[S
                 return inner.render() if inner.render_mode == "rgb_array" else None
             return None
 
-        names = [str(spec.first_action + action) for action in range(spec.num_actions)]
+        names = list(map(str, spec.env_action(np.arange(spec.num_actions), np.stack)))
         rate = inner.metadata.get("render_fps") or DEFAULT_STEPS_PER_SECOND
         yield Screen(stream.reset, lambda action: _step(stream, action), picture, names, rate)
 

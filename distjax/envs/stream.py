@@ -1,6 +1,7 @@
 """The interface that every environment back end implements."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -39,15 +40,26 @@ class VectorStep(NamedTuple):
     life_lost: NDArray[np.bool_]
 
 
+def joined(steps: Sequence[VectorStep]) -> VectorStep:
+    """The steps of several streams, as those of one."""
+    if len(steps) == 1:
+        return steps[0]
+    return VectorStep(*map(np.concatenate, zip(*steps, strict=True)))
+
+
 class Stream(ABC):
     """`count` environments that step together: `reset`, then `send` and `recv` in turn.
 
     An environment whose episode has ended starts the next one on the following step.
+
+    Attributes:
+        final_infos: The numbers in the `info` of each episode that the last step ended, by place.
     """
 
     def __init__(self, spec: Spec, count: int) -> None:
         self.spec = spec
         self.count = count
+        self.final_infos: dict[int, dict[str, float]] = {}
         self._state = "new"
 
     def reset(self) -> VectorStep:

@@ -140,16 +140,28 @@ class Replay:
         """What each environment shows now, stacked as `sample` will stack it."""
         return frames.newest(state.ring, self.spec)
 
-    def sample(self, state: ReplayState, key: Array, size: int, beta: ArrayLike = 1.0) -> Sample:
-        """Draws transitions, stratified and with importance weights if they have priorities."""
+    def sample(
+        self,
+        state: ReplayState,
+        key: Array,
+        size: int,
+        beta: ArrayLike = 1.0,
+        n: ArrayLike | None = None,
+    ) -> Sample:
+        """Draws transitions, stratified and with importance weights if they have priorities.
+
+        `n` shortens their returns to fewer steps than the replay's own n.
+        """
         fractions = jax.random.uniform(key, (size,))
         if self.priority:
             fractions = (jnp.arange(size, dtype=fractions.dtype) + fractions) / size
-        sample = self.find(state, fractions)
+        sample = self.find(state, fractions, n)
         weight = importance_weights(sample.probabilities, beta if self.priority else 0.0)
         return sample._replace(batch=sample.batch._replace(weight=weight))
 
-    def find(self, state: ReplayState, fractions: Float[Array, " batch"]) -> Sample:
+    def find(
+        self, state: ReplayState, fractions: Float[Array, " batch"], n: ArrayLike | None = None
+    ) -> Sample:
         """The transitions at these fractions of the total mass."""
         tree = state.priorities.tree
         slots, masses = sum_tree.find(tree, fractions)
@@ -157,6 +169,8 @@ class Replay:
         ahead = (rows[:, None] + jnp.arange(1, self.n + 1)[None]) % self.rows, envs[:, None]
         # A step was its episode's last if the next one is a first.
         last = state.ring.ages[(ahead[0] + 1) % self.rows, ahead[1]] == 0
+        if n is not None:
+            last |= jnp.arange(1, self.n + 1)[None] >= n
         reward, discount, steps = n_step_return(
             state.rewards[ahead], state.terminals[ahead], last, self.gamma
         )

@@ -1,6 +1,6 @@
 """The network of every agent: torso, optional τ embedding, and one or two streams."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -12,9 +12,10 @@ from jaxtyping import Array, Float
 from distjax.config import settings
 from distjax.config.spec import Spec
 from distjax.networks.embedding import TauEmbedding
+from distjax.networks.inputs import Moments, encode, unpack
 from distjax.networks.layers import Dense, NoisyDense
 from distjax.networks.patches import PatchTorso
-from distjax.networks.torsos import NatureTorso, encode
+from distjax.networks.torsos import NatureTorso
 from distjax.ops.noise import FactorisedNoise, Noise, OutputNoise, draw_factors, independent_noise
 
 Params = Any
@@ -31,6 +32,7 @@ class Network(nn.Module):
         torso: Maps encoded observations to features of any shape.
         outputs: How many there are per action, or per action and τ if there is an embedding.
         embedding: Maps features `[B, F]` and τ `[B, N]` to `[B, N, F′]`.
+        other_torsos: For the further parts of a packed frame.
     """
 
     spec: Spec
@@ -38,18 +40,31 @@ class Network(nn.Module):
     torso: nn.Module
     outputs: int
     embedding: nn.Module | None = None
+    other_torsos: tuple[nn.Module, ...] = ()
 
     def __call__(
-        self, observations: Array, taus: Array | None = None, noise: LayerNoise | None = None
+        self,
+        observations: Any,
+        taus: Array | None = None,
+        noise: LayerNoise | None = None,
+        extra_features: int = 0,
     ) -> Float[Array, "batch actions outputs"]:
-        return self.streams(self.features(observations), taus, noise)
+        features = jnp.pad(self.features(observations), ((0, 0), (0, extra_features)))
+        return self.streams(features, taus, noise)
 
-    def features(self, observations: Array) -> Float[Array, "batch features"]:
-        """The torso's output ψ(s), flattened."""
-        if not isinstance(self.torso, NatureTorso | PatchTorso):
-            observations = encode(observations, self.spec, self.settings.precision)
-        x = self.torso(observations)
-        x = x.reshape(len(x), -1).astype(self.settings.precision)
+    def features(
+        self, observations: Any, moments: Sequence[Moments | None] | None = None
+    ) -> Float[Array, "batch features"]:
+        """The torsos' outputs ψ(s), flattened and joined. `moments` standardise their inputs."""
+        parts, outputs = unpack(observations, self.spec).parts, []
+        for place, torso in enumerate((self.torso, *self.other_torsos)):
+            x, precision = parts[place], self.settings.precision
+            if not isinstance(torso, NatureTorso | PatchTorso):
+                x = encode(
+                    x, self.spec.inputs[place], precision, moments[place] if moments else None
+                )
+            outputs.append(torso(x).reshape(len(x), -1).astype(precision))
+        x = jnp.concatenate(outputs, axis=-1)
         if self.settings.torso_gradient == 1:
             return x
         frozen = jax.lax.stop_gradient(x)
@@ -78,7 +93,7 @@ class Network(nn.Module):
             layers = [self.variables["params"][name] for name in names]
             return embedding.through_layers(features, taus, layers)
         x = features if embedding is None else embedding(features, taus)
-        return [self._dense(name, x, self.settings.hidden, noise) for name in names]
+        return [self._dense(name, x, self.settings.widths[0], noise) for name in names]
 
     @nn.nowrap
     def _can_skip(self, taus: Array) -> bool:
@@ -92,12 +107,17 @@ class Network(nn.Module):
 
     @nn.nowrap
     def _outputs(self, name: str, hidden: Array, actions: int, noise: LayerNoise | None) -> Array:
-        if self.settings.layer_norm:
-            hidden = nn.LayerNorm(dtype=hidden.dtype, name=f"{name}_norm")(hidden)
-        hidden = nn.relu(hidden)
+        hidden = self._activation(f"{name}_norm", hidden)
+        for depth, width in enumerate(self.settings.widths[1:], 2):
+            hidden = self._dense(f"{name}_hidden_{depth}", hidden, width, noise)
+            hidden = self._activation(f"{name}_norm_{depth}", hidden)
         biases = self.outputs if self.settings.shared_bias else None
         raw = self._dense(f"{name}_output", hidden, actions * self.outputs, noise, biases)
         return raw.astype(jnp.float32).reshape(*hidden.shape[:-1], actions, self.outputs)
+
+    @nn.nowrap
+    def _activation(self, name: str, x: Array) -> Array:
+        return nn.relu(nn.LayerNorm(dtype=x.dtype, name=name)(x) if self.settings.layer_norm else x)
 
     @nn.nowrap
     def _dense(
@@ -137,5 +157,5 @@ def weight_sigmas(params: Params) -> dict[str, Array]:
     return {
         name: params[name]["weight_sigma"]
         for name in sorted(params)
-        if "weight_sigma" in params[name] and name != "torso"
+        if "weight_sigma" in params[name] and "torso" not in name
     }

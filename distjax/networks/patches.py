@@ -1,6 +1,7 @@
 """The torso of `quick`, made for a CPU: a ninth of the Nature torso's arithmetic."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -45,14 +46,13 @@ class PatchTorso(nn.Module):
         planes = self.spec.planes(observations).astype(jnp.uint8)
         batch, channels, height, width = planes.shape
         black = (0, 0), (0, 0), (0, -height % (SIDE * GROUP)), (0, -width % (SIDE * GROUP))
-        cells = cut_into_blocks(jnp.pad(planes, black), GROUP)
         patch = self._kernel("patch", PATCH_FILTERS, channels, SIDE**2)
         patch = self.spec.scale * emphasise(patch).reshape(PATCH_FILTERS, -1)
         kernels = patch, self._kernel("cell", CELL_FILTERS, GROUP**2 * PATCH_FILTERS)
         search = self.repeats and search_pays(batch)
-        cpu = self._distinct_cells if search else self._all_cells
+        cpu = self._distinct_cells if search else self._cells_by_words
         x = jax.lax.platform_dependent(
-            kernels, cells, background(planes), cpu=cpu, default=self._all_cells
+            kernels, jnp.pad(planes, black), background(planes), cpu=cpu, default=self._all_cells
         )
         x = _regions(self._normalise(x).reshape(x.shape))
         x = jnp.inner(x, self._kernel("region", REGION_FILTERS, x.shape[-1]).astype(self.dtype))
@@ -63,15 +63,28 @@ class PatchTorso(nn.Module):
         return self.param(name, uniform(math.prod(inputs) ** -0.5), (filters, *inputs))
 
     @nn.nowrap
-    def _all_cells(self, kernels: Kernels, cells: Array, backgrounds: Array) -> Array:
-        rows = cells.reshape(-1, cells.shape[-1])
-        backgrounds = jnp.repeat(backgrounds, len(rows) // len(cells))
-        x = nn.relu(_patches(kernels[0], rows, backgrounds, self.dtype))
-        return jnp.inner(x, kernels[1].astype(self.dtype)).reshape(*cells.shape[:-1], -1)
+    def _all_cells(self, kernels: Kernels, planes: Array, backgrounds: Array) -> Array:
+        batch, channels, height, width = planes.shape
+        grid = height // (SIDE * GROUP), width // (SIDE * GROUP)
+        x = planes.reshape(batch, channels, grid[0], GROUP, SIDE, grid[1], GROUP, SIDE)
+        pixels = x.transpose(0, 2, 5, 3, 6, 1, 4, 7).reshape(-1, channels * SIDE**2)
+        return self._two_layers(kernels, pixels, backgrounds, grid)
 
     @nn.nowrap
-    def _distinct_cells(self, kernels: Kernels, cells: Array, backgrounds: Array) -> Array:
-        return encode_distinct(_patches, kernels, cells, backgrounds).astype(self.dtype)
+    def _cells_by_words(self, kernels: Kernels, planes: Array, backgrounds: Array) -> Array:
+        cells = cut_into_blocks(planes, GROUP)
+        pixels = pixels_of(cells.reshape(-1, cells.shape[-1] // GROUP**2))
+        return self._two_layers(kernels, pixels, backgrounds, cells.shape[1:3])
+
+    @nn.nowrap
+    def _two_layers(self, kernels: Kernels, pixels: Array, backgrounds: Array, grid: Any) -> Array:
+        x = _patches(kernels[0], pixels, jnp.repeat(backgrounds, math.prod(grid)), self.dtype)
+        return jnp.inner(nn.relu(x), kernels[1].astype(self.dtype)).reshape(-1, *grid, CELL_FILTERS)
+
+    @nn.nowrap
+    def _distinct_cells(self, kernels: Kernels, planes: Array, backgrounds: Array) -> Array:
+        cells = cut_into_blocks(planes, GROUP)
+        return encode_distinct(_packed_patches, kernels, cells, backgrounds).astype(self.dtype)
 
     @nn.nowrap
     def _normalise(self, x: Array) -> Float[Array, "batch _"]:
@@ -79,15 +92,18 @@ class PatchTorso(nn.Module):
         return nn.relu(norm(x.reshape(len(x), -1)))
 
 
+def _packed_patches(kernel: Array, cells: UInt32[Array, "n words"], backgrounds: Array) -> Array:
+    return _patches(kernel, pixels_of(cells.reshape(len(cells) * GROUP**2, -1)), backgrounds)
+
+
 def _patches(
     kernel: Array,
-    cells: UInt32[Array, "n words"],
+    pixels: UInt8[Array, "patches pixels"],
     backgrounds: UInt8[Array, " n"],
     dtype: str = "float32",
 ) -> Float[Array, "n _"]:
     """The first layer, before its ReLU, on all the patches of each cell."""
-    pixels = pixels_of(cells.reshape(len(cells) * GROUP**2, -1))
-    x = jnp.inner(pixels.astype(dtype), kernel.astype(dtype)).reshape(len(cells), -1)
+    x = jnp.inner(pixels.astype(dtype), kernel.astype(dtype)).reshape(len(backgrounds), -1)
     # Equals subtracting the background from each pixel, which tells dark figures from light ones.
     # The barrier stores the repeated sums, so that the subtraction is vectorised.
     sums = jax.lax.optimization_barrier(jnp.tile(kernel.sum(axis=1), GROUP**2))
@@ -98,10 +114,10 @@ def background(x: UInt8[Array, "batch channels h w"]) -> UInt8[Array, " batch"]:
     """The background's brightness: the median of one pixel for each cell, in the last channel."""
     cell = SIDE * GROUP
     top, left = (min(cell, n) // 2 for n in x.shape[2:])
-    pixels = x[:, -1, top::cell, left::cell].reshape(len(x), -1)
+    pixels = x[:, -1, top::cell, left::cell].reshape(len(x), -1).astype(jnp.int32)
     # For so few pixels, counting is faster than sorting.
     ranks = (pixels[:, :, None] >= pixels[:, None, :]).sum(axis=-1)
-    return jnp.where(2 * ranks > pixels.shape[1], pixels, 255).min(axis=-1)
+    return jnp.where(2 * ranks > pixels.shape[1], pixels, 255).min(axis=-1).astype(jnp.uint8)
 
 
 def emphasise(kernel: Float[Array, "filters channels pixels"]) -> Array:

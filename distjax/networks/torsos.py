@@ -1,5 +1,6 @@
 """The torsos, which map observations to features."""
 
+from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
@@ -10,8 +11,9 @@ from jaxtyping import Array
 from distjax.config.errors import ConfigError
 from distjax.config.parts import is_own, load_part
 from distjax.config.settings import NetworkSettings
-from distjax.config.spec import Spec
+from distjax.config.spec import SMALLEST_LARGE_IMAGE, Spec
 from distjax.networks.impala import ImpalaTorso
+from distjax.networks.inputs import encode
 from distjax.networks.layers import Conv, Dense
 from distjax.networks.patches import PatchTorso
 from distjax.ops.kernels.distinct import convolve_distinct
@@ -19,15 +21,6 @@ from distjax.ops.kernels.windows import search_pays
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL = ((16, 3, 1),)
-SMALLEST_NATURE_IMAGE = 36
-
-
-def encode(observations: Array, spec: Spec, dtype: Any) -> Array:
-    """Prepares a batch for a torso: one-hot or flat `[B, F]`, or scaled images `[B, H, W, C]`."""
-    if spec.kind == "discrete":
-        return jax.nn.one_hot(observations - spec.first_category, spec.categories, dtype=dtype)
-    x = observations.astype(dtype) * spec.scale
-    return x.reshape(len(x), -1) if spec.kind == "vector" else jnp.moveaxis(spec.planes(x), 1, -1)
 
 
 class ConvTorso(nn.Module):
@@ -65,7 +58,7 @@ class NatureTorso(ConvTorso):
             self.repeats
             and observations.dtype == jnp.uint8
             and search_pays(len(observations))
-            and min(self.spec.image_size) >= SMALLEST_NATURE_IMAGE
+            and min(self.spec.image_size) >= SMALLEST_LARGE_IMAGE
         )
 
     @nn.nowrap
@@ -97,7 +90,16 @@ def default_torso(spec: Spec) -> str:
     """The torso that `auto` stands for."""
     if spec.kind != "image":
         return "mlp"
-    return "nature" if min(spec.image_size) >= SMALLEST_NATURE_IMAGE else "small-conv"
+    return "nature" if min(spec.image_size) >= SMALLEST_LARGE_IMAGE else "small-conv"
+
+
+def make_torsos(settings: NetworkSettings, spec: Spec, repeats: bool) -> list[nn.Module]:
+    """One for each of `spec.inputs`. `--network.torso` names that of the images, if any."""
+    beside_images = replace(settings, torso="mlp")
+    return [
+        make_torso(beside_images if place and part.kind != "image" else settings, part, repeats)
+        for place, part in enumerate(spec.inputs)
+    ]
 
 
 def make_torso(settings: NetworkSettings, spec: Spec, repeats: bool) -> nn.Module:
@@ -110,13 +112,14 @@ def make_torso(settings: NetworkSettings, spec: Spec, repeats: bool) -> nn.Modul
         return module
     name = default_torso(spec) if torso == "auto" else torso
     if name == "mlp":
-        return MLPTorso(settings.hidden)
+        return MLPTorso(settings.widths[0])
     if spec.kind != "image":
         raise ConfigError(f"--network.torso {name} needs images, not a {spec.kind} observation")
     if name == "patches" and spec.dtype != "uint8":
         raise ConfigError(f"--network.torso patches needs images of bytes, not of {spec.dtype}")
+    nature = NatureTorso(NATURE, spec, settings.precision, repeats)
     return {
-        "nature": NatureTorso(NATURE, spec, settings.precision, repeats),
+        "nature": ConvTorso(NATURE) if settings.normalise_observations else nature,
         "small-conv": ConvTorso(SMALL),
         "patches": PatchTorso(spec, settings.precision, repeats),
         "impala": ImpalaTorso(),

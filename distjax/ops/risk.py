@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float, Shaped
 
-from distjax.config.risk import parse_risk
+from distjax.config.risk import EPISODE_CVAR, parse_risk
 from distjax.ops.arguments import Plain, as_floats
 from distjax.ops.distribution import Distribution, cumulative_levels
 
@@ -32,6 +32,8 @@ class Risk:
 
     def __post_init__(self) -> None:
         name, eta = parse_risk(str(self))
+        if name == EPISODE_CVAR:
+            raise ValueError(f"{name} is a way to act; the CVaR of one distribution is cvar:{eta}")
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "eta", eta)
 

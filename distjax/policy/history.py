@@ -37,11 +37,15 @@ class History(NamedTuple):
 
 
 def follow(
-    run: str | os.PathLike, observations: ArrayLike | None = None, **options: Any
+    run: str | os.PathLike,
+    observations: ArrayLike | None = None,
+    *,
+    mask: Any = None,
+    **options: Any,
 ) -> History:
     """Asks each snapshot about the same states: by default the probes saved with the last one.
 
-    `options` are those of `load`.
+    `mask` is that of `Policy.act`, and `options` are those of `load`.
     """
     snapshots = Run(run).snapshots()
     if observations is None:
@@ -57,7 +61,10 @@ def follow(
     for frames in sorted(moments):
         # One policy takes each set of weights in turn, so that it compiles once.
         policy.params = moments[frames]
-        answers.append((*policy.distribution(observations), policy.act(observations)))
+        has_threshold = policy.model.episode_eta is not None
+        threshold = policy.first_threshold(observations, mask=mask) if has_threshold else None
+        returns = policy.distribution(observations, threshold=threshold)
+        answers.append((*returns, policy.act(observations, mask=mask, threshold=threshold)))
     locations, weights, actions = map(np.stack, zip(*answers, strict=True))
     return History(
         np.array(sorted(moments)),
@@ -67,5 +74,5 @@ def follow(
         np.asarray(left_truncated_variance(locations, weights)),
         np.asarray(crossing_rate(locations)).mean(axis=(1, 2)),
         actions,
-        (actions == actions[-1]).mean(axis=1),
+        (actions == actions[-1]).reshape(*actions.shape[:2], -1).all(axis=-1).mean(axis=1),
     )

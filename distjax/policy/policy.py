@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from distjax.agents.build import make_model
+from distjax.agents.episode_cvar import next_thresholds
 from distjax.agents.fingerprint import part_fingerprints
 from distjax.agents.objectives.base import TERMS
 from distjax.config.build import checked
@@ -19,16 +21,15 @@ from distjax.config.errors import ConfigError
 from distjax.config.parts import is_own
 from distjax.config.settings import NO_ENV, Config
 from distjax.config.spec import Spec
-from distjax.config.values import SETTINGS, flag, flatten, get, parse, replace
+from distjax.config.values import KWARGS, SETTINGS, flag, flatten, get, merged, parse, replace
 from distjax.envs import describe
-from distjax.envs.gym.observations import Encoder, NotInSpace
 from distjax.envs.gym.spaces import space_from_json, widest_space
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
-from distjax.ops.risk import Risk
-from distjax.runs.archive import Archive, numbered
-from distjax.runs.run import Progress, Run
+from distjax.policy.inputs import Reader
+from distjax.runs.run import Run
 from distjax.runs.storage import load_tree
+from distjax.runs.weights import find_weights
 from distjax.training.evaluation.evaluator import Evaluation, Evaluator
 
 _ACTING_PARTS = ("network.torso", "head.kind")
@@ -39,6 +40,7 @@ class Policy:
     """Trained weights. Each method is deterministic unless given a key.
 
     Observations are a list of the environment's own, or a batch from its vector environment.
+    Under `episode-cvar`, each also needs its episode's `threshold`.
 
     Attributes:
         params: The weights, as a tree of arrays.
@@ -57,41 +59,82 @@ class Policy:
         self.config, self.spec, self.params, self.frames = config, spec, params, frames
         self.model = make_model(config, spec)
         self._may_import_env, self._observation_space = may_import_env, observation_space
-        self._any_frames = self._own_observations = Encoder(widest_space(spec), spec)
-        if observation_space is not None:
-            self._own_observations = Encoder(space_from_json(observation_space), spec)
+        self._read = Reader(spec, observation_space)
         self._act = jax.jit(self.model.act, static_argnames=("epsilon", "noisy"))
-        self._distribution = jax.jit(self._neutral_distribution)
+        self._choices = jax.jit(self.model.neutral().choices)
+        self._first_thresholds = jax.jit(self.model.first_thresholds)
+
+    @property
+    def observation_space(self) -> Any:
+        """Of one frame, as far as the agent sees it."""
+        if self._observation_space is None:
+            return widest_space(dataclasses.replace(self.spec, stack=1))
+        return space_from_json(self._observation_space)
 
     def __reduce__(self) -> tuple[Any, ...]:
         weights = self.config, self.spec, jax.device_get(self.params), self.frames
         return _unpickle, (*weights, self._may_import_env, self._observation_space)
 
-    def act(self, observations: Any, key: Array | None = None) -> Any:
+    def act(
+        self,
+        observations: Any,
+        key: Array | None = None,
+        *,
+        mask: Any = None,
+        threshold: Any = None,
+    ) -> Any:
         """Greedy actions under the risk measure, in NumPy, as `env.step` takes them.
 
-        A key adds the noise and ε of evaluation.
+        A key adds the noise and ε of evaluation. A run that had masks needs a `mask` for each
+        observation, unless those carry their own.
         """
-        settings, batch = self.config.eval, self._batch(observations)
-        actions = self._act(self.params, batch, key, epsilon=settings.epsilon, noisy=settings.noise)
-        if not isinstance(actions, jax.core.Tracer):
-            actions = np.asarray(actions, np.int64)
-        return actions + self.spec.first_action
+        settings, batch = self.config.eval, self._read(observations, mask, self.spec.masked)
+        if threshold is None and self.model.episode_eta is not None:
+            raise ValueError(
+                f"{self.config.policy.risk} acts on a threshold: pass threshold=, from "
+                "first_threshold() when an episode starts and from next_threshold() after each step"
+            )
+        arguments = self.params, batch, key, self._thresholds(threshold, batch)
+        actions = self._act(*arguments, epsilon=settings.epsilon, noisy=settings.noise)
+        if isinstance(actions, jax.core.Tracer):
+            return self.spec.env_action(actions, jnp.stack)
+        return self.spec.env_action(np.asarray(actions, np.int64), np.stack)
 
-    def distribution(self, observations: Any, key: Array | None = None) -> Distribution:
+    def first_threshold(self, observations: Any, *, mask: Any = None) -> Float[Array, " batch"]:
+        """Under `episode-cvar`, the return that episodes which start here should not fall below."""
+        if self.model.episode_eta is None:
+            raise ValueError("only --policy.risk episode-cvar has a threshold")
+        return self._first_thresholds(self.params, self._read(observations, mask, self.spec.masked))
+
+    def next_threshold(self, threshold: Any, reward: Any) -> Float[Array, " batch"]:
+        """What is left of it after a step's reward: (threshold - reward) / γ."""
+        reward = jnp.asarray(reward, jnp.float32)
+        reward = reward.clip(-1, 1) if self.config.environment.clip_rewards else reward
+        return next_thresholds(jnp.asarray(threshold), reward, self.config.target.gamma)
+
+    def distribution(
+        self, observations: Any, key: Array | None = None, *, threshold: Any = None
+    ) -> Distribution:
         """Each action's return: locations and weights, both `[batch, actions, atoms]`."""
-        return self._distribution(self.params, self._batch(observations), key)
+        batch = self._read(observations)
+        return self._choices(
+            self.params, batch, key, self._thresholds(threshold, batch)
+        ).distributions
 
     def q_values(
-        self, observations: Any, key: Array | None = None
+        self, observations: Any, key: Array | None = None, *, threshold: Any = None
     ) -> Float[Array, "batch actions"]:
-        """The means of `distribution`."""
-        return self.distribution(observations, key).mean()
+        """The means of `distribution`. Those of illegal actions were never learnt."""
+        return self.distribution(observations, key, threshold=threshold).mean()
 
-    def evaluate(self, episodes: int = 30, seed: int = 0) -> Evaluation:
-        """Plays whole episodes, as the run's own evaluations do."""
+    def evaluate(self, episodes: int = 30, seed: int = 0, calibrate: bool = False) -> Evaluation:
+        """Plays whole episodes, as the run's own evaluations do.
+
+        `calibrate` also compares each step's predicted quantiles with the return that followed.
+        """
         episodes, seed = parse("eval.episodes", episodes), parse("seed", seed)
-        return Evaluator(self.model, self.playing_config())([self.params], [seed], episodes)[0]
+        evaluator = Evaluator(self.model, self.playing_config(), calibrate)
+        return evaluator([self.params], [seed], episodes)[0]
 
     def playing_config(self) -> Config:
         """The settings, with an environment that is allowed, opens here and fits the weights."""
@@ -100,52 +143,19 @@ class Policy:
             raise ConfigError("this run had no environment: give one to play in, as --env")
         _check_permission(config, "env", self._may_import_env)
         description = describe(config.env, config.environment)
-        if not description.spec.fits(self.spec):
-            raise ConfigError(f"the weights are for {self.spec}, not {description.spec}")
+        if description.spec != self.spec:
+            raise ConfigError(
+                f"the weights are for {self.spec}; {config.env} has {description.spec}"
+            )
         return dataclasses.replace(config, env=description.env, environment=description.settings)
 
-    def _neutral_distribution(
-        self, params: Params, observations: Array, key: Array | None
-    ) -> Distribution:
-        model = dataclasses.replace(self.model, risk=Risk.parse("neutral"))
-        tau_key, noise_key = (None, None) if key is None else jax.random.split(key)
-        features = model.features(params, observations)
-        raw, _ = model.outputs(
-            params, features, "policy", tau_key, noise_key=noise_key, own_noise=True
-        )
-        return model.head.distribution(raw)
-
-    def _batch(self, observations: Any) -> Any:
-        """The frames that the network takes. Values that are being traced cannot be checked."""
-        shape, encoder = self.spec.observation_shape, self._own_observations
-        frames = None if encoder.is_batched_by_part(observations) else _as_array(observations)
-        if frames is not None:
-            if self.spec.stack > 1 and frames.shape[1:] == (*shape[1:], shape[0]):
-                observations = frames = frames.transpose(0, 3, 1, 2)
-            is_frames = frames.ndim > 0 and frames.shape[1:] == shape
-            if is_frames and isinstance(frames, jax.core.Tracer):
-                return frames
-            if is_frames and encoder.space.shape != shape:
-                encoder = self._any_frames  # they are flattened already, as a run's probes are
-            if not is_frames and (frames.ndim == 0 or encoder.space.shape == shape):
-                wanted = ", ".join(map(str, ("batch", *shape)))
-                raise ValueError(
-                    f"observations must have shape [{wanted}], not {list(frames.shape)}"
-                )
-        try:
-            return encoder.batch(observations)
-        except NotInSpace as error:
-            raise ValueError(f"at place {error.index} of the batch is {error}") from None
-
-
-def _as_array(observations: Any) -> Any:
-    """The observations as one array of numbers, or None if they have parts of other shapes."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(observations)):
-        return jax.numpy.asarray(observations)
-    with contextlib.suppress(ValueError):
-        if (array := np.asarray(observations)).dtype != object:
-            return array
-    return None
+    def _thresholds(self, threshold: Any, batch: Any) -> Array | None:
+        if threshold is None:
+            return None
+        if self.model.episode_eta is None:
+            raise ValueError("only --policy.risk episode-cvar has a threshold")
+        count = len(jax.tree.leaves(batch)[0])
+        return jnp.broadcast_to(jnp.asarray(threshold, jnp.float32), (count,))
 
 
 def _unpickle(config: Config, spec: Spec, params: Params, *others: Any) -> Policy:
@@ -170,18 +180,23 @@ def load(
         weights: `final` (the newest, in an unfinished run), `best`, or a snapshot's frames.
         allow_import: Import the user's own parts that the folder names. That runs their code.
     """
-    run, given = Run(run), flatten(settings or {}) | flatten(more)
+    run, given = Run(run), merged(flatten(settings or {}), flatten(more))
     for path in (path for path in given if not SETTINGS[path].load):
         raise ConfigError(f"{flag(path)} is fixed by training, and cannot change on loading")
-    config = checked(replace(run.config, _NO_EXPLORATION | given))
+    # Workers suit a machine. Arguments suit one environment, and those given join them.
+    kept = (
+        {} if "env" in given and given["env"] != run.config.env else run.config.environment.kwargs
+    )
+    inherited = {"environment.workers": None, KWARGS: kept, **_NO_EXPLORATION}
+    config = checked(replace(run.config, merged(inherited, given)))
     for path in _ACTING_PARTS:
         _check_permission(config, path, allow_import or path in given)
-    archive, part, frames = _find_weights(run, weights)
+    folder, frames = find_weights(run, weights)
     may_import_env = allow_import or "env" in given
     space = _observation_space(run, config, given, may_import_env)
     policy = Policy(config, run.spec, None, frames, may_import_env, space)
     shapes = jax.eval_shape(policy.model.init, jax.random.PRNGKey(0))
-    policy.params = jax.device_put(load_tree(archive.path / part, shapes, f"{TERMS}."))
+    policy.params = jax.device_put(load_tree(folder, shapes, f"{TERMS}."))
     _warn_of_changed_parts(run, config)
     return policy
 
@@ -212,32 +227,3 @@ def _check_permission(config: Config, path: str, allowed: bool) -> None:
             f"this run uses {get(config, path)!r}, and a folder's code is never imported unasked: "
             f"pass it as {flag(path)}, or add --allow-import (allow_import=True in Python)"
         )
-
-
-def _find_weights(run: Run, which: str | int) -> tuple[Archive, str, int]:
-    if which not in ("final", "best"):
-        return _find_snapshot(run, which)
-    for checkpoint in reversed(run.checkpoints()):
-        progress = Progress(**checkpoint.metadata)
-        best = progress.best_part, progress.best_frames
-        part, frames = best if which == "best" else ("weights", progress.frames)
-        if frames is not None and checkpoint.is_intact(part):
-            if checkpoint.path != numbered(run.path / "checkpoints")[-1]:
-                message = f"the newest weights are damaged; using those in {checkpoint.path}"
-                warnings.warn(message, stacklevel=3)
-            return checkpoint, part, frames
-    raise ConfigError(f"{run.path} has no {which} weights: none is saved yet, or all are damaged")
-
-
-def _find_snapshot(run: Run, which: str | int) -> tuple[Archive, str, int]:
-    try:
-        frames = parse("eval.period", which)  # any count of frames
-    except ConfigError:
-        raise ConfigError(f"--weights takes final, best or a frame count, not {which!r}") from None
-    # A snapshot is taken at the first vector step at or past the count that was asked for.
-    late = run.config.environment.count * run.config.frames_per_step
-    for snapshot in run.snapshots():
-        if 0 <= snapshot.metadata["frames"] - frames < late and snapshot.is_intact("weights"):
-            return snapshot, "weights", snapshot.metadata["frames"]
-    kept = ", ".join(str(snapshot.metadata["frames"]) for snapshot in run.snapshots()) or "none"
-    raise ConfigError(f"{run.path} has no intact snapshot at {frames} frames; it has {kept}")

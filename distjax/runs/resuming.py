@@ -45,7 +45,7 @@ def check_same_settings(job: Job) -> None:
     if earlier.data and job.fingerprints.get("data") != run.record["fingerprints"]["data"]:
         differences.append(f"it learnt from other data than are in {given.data} now")
     if job.spec != run.spec:
-        differences.append(f"the environment was {run.spec}, now {job.spec}")
+        differences.append(f"the environment's spaces changed: it had {run.spec}, now {job.spec}")
     if differences:
         raise another_run(run, differences)
     if says_finished(job):
@@ -107,7 +107,8 @@ def check_intact(run: Run) -> None:
 def says_finished(job: Job) -> bool:
     """Whether the newest checkpoint says that all of the job is done. Its files are not read."""
     progress = job.run.progress()
-    return progress.finished and progress.frames >= job.config.frames
+    has_reached = progress.has_reached(job.config.stop.score)
+    return progress.finished and (progress.frames >= job.config.frames or has_reached)
 
 
 def is_finished(job: Job) -> bool:

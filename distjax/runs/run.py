@@ -34,6 +34,7 @@ class Progress:
         evaluated: Frames at the last evaluation.
         snapshot: Frames at the last snapshot.
         finished: The final evaluation is done.
+        reached: That evaluation's mean, if the run ended there for its `--stop.score`.
         log_sizes: Bytes in each log at this moment.
     """
 
@@ -45,7 +46,12 @@ class Progress:
     best_frames: int | None = None
     best_mean: float | None = None
     finished: bool = False
+    reached: float | None = None
     log_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def has_reached(self, score: float | None) -> bool:
+        """Whether the run has ended with this `--stop.score`, or better."""
+        return score is not None and self.reached is not None and self.reached >= score
 
     @property
     def best_part(self) -> str:
@@ -104,10 +110,7 @@ class Run(os.PathLike):
     @cached_property
     def spec(self) -> Spec:
         """The environment's observations and actions."""
-        fields: Row = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in self.record["spec"].items()
-        }
-        return Spec(**fields)
+        return Spec.from_json(self.record["spec"])
 
     def metrics(self) -> list[Row]:
         """The rows of `metrics.jsonl`."""

@@ -22,7 +22,7 @@ from distjax.config.spec import Spec
 def save_tree(path: Path, tree: Any) -> None:
     """Writes a tree, or raises an `OSError`. With several hosts, all call this together."""
     with _one_error(), ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-        checkpointer.save(path.absolute(), _by_name(tree))
+        checkpointer.save(path.absolute(), by_name(tree))
 
 
 @contextlib.contextmanager
@@ -63,7 +63,7 @@ def load_tree(path: Path, like: Any, optional: str | tuple[str, ...] = ()) -> An
 
     Stored arrays whose names start with `optional` need not be in `like`.
     """
-    wanted = _by_name(like)
+    wanted = by_name(like)
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         stored = checkpointer.metadata(path.absolute()).item_metadata.tree
         for name in sorted(wanted.keys() | {x for x in stored if not x.startswith(optional)}):
@@ -73,6 +73,15 @@ def load_tree(path: Path, like: Any, optional: str | tuple[str, ...] = ()) -> An
         arguments = {name: _restore_as(wanted.get(name)) for name in stored}
         loaded = checkpointer.restore(path.absolute(), ocp.args.PyTreeRestore(None, arguments))
     return jax.tree.unflatten(jax.tree.structure(like), [loaded[name] for name in wanted])
+
+
+def fitting_arrays(path: Path, like: Any) -> tuple[dict[str, Any], list[str]]:
+    """The stored arrays that have a name and a shape in `like`, and the other names in `like`."""
+    wanted = by_name(like)
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        stored = checkpointer.metadata(path.absolute()).item_metadata.tree
+    fits = {k: x for k, x in wanted.items() if getattr(stored.get(k), "shape", None) == x.shape}
+    return load_tree(path, fits, ""), [name for name in wanted if name not in fits]
 
 
 def save_frames(checkpoint: Path, start: int, slab: jax.Array) -> None:
@@ -97,7 +106,8 @@ def _restore_as(leaf: Any) -> ocp.RestoreArgs:
     return ocp.ArrayRestoreArgs(sharding=leaf.sharding)
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
+def by_name(tree: Any) -> dict[str, Any]:
+    """The leaves of a tree, by the dotted names that they are stored under."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from distjax.config.environment import Kwargs
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.games import games_named
-from distjax.config.values import SETTINGS, flatten, parse, truth
+from distjax.config.values import KWARGS, SETTINGS, flatten, merged, parse, truth
 
 MAX_RUNS = 100_000
 MAX_BYTES = 1 << 20
@@ -95,7 +96,9 @@ def _variants(
     recipes = _names(top.get("recipes", ()))
     if not recipes:
         raise ConfigError("every variant needs a recipe")
-    settings = shared | own | overrides
+    settings = merged(merged(shared, own), overrides)
+    if isinstance(settings.get(KWARGS), Mapping):  # each argument can be swept
+        settings |= {f"{KWARGS}.{name}": x for name, x in settings.pop(KWARGS).items()}
     label = settings.pop("name", None)
     if isinstance(sums := settings.get("objective.terms"), list):
         settings["objective.terms"] = [" + ".join(map(str, _as_list(terms))) for terms in sums]
@@ -111,13 +114,17 @@ def _variants(
         words = [recipe.lower()] if label is None or len(recipes) > 1 else []
         words += [] if label is None else [str(label)]
         words += [_label(path, value) for path, value in chosen.items()]
-        variants.append(Variant(" ".join(words), recipe, settings | chosen))
+        variants.append(Variant(" ".join(words), recipe, flatten(settings | chosen)))
     return variants
 
 
 def _label(path: str, value: Any) -> str:
     """A swept value in a variant's name: lower case, except for calls, terms and paths."""
-    keeps_case = "(" in str(value) or path in ("objective.terms", "data")
+    if path.startswith(KWARGS):
+        return f"{path}={Kwargs.parse(value) if path == KWARGS else value}"
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    keeps_case = "(" in str(value) or path in ("objective.terms", "data", "init")
     return f"{path}={value if keeps_case else str(value).lower()}"
 
 
@@ -135,7 +142,7 @@ def _keys_and_settings(table: dict[str, Any], keys: Iterable[str]) -> tuple[dict
             rest[typed] = value
         else:
             raise unknown("key", typed, [*keys, *SETTINGS])
-    return own, _settings(rest) | _settings(_table("settings", own.get("settings", {})))
+    return own, merged(_settings(rest), _settings(_table("settings", own.get("settings", {}))))
 
 
 def _canonical_key(typed: str) -> str:

@@ -2,12 +2,13 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from distjax.agents.fingerprint import part_fingerprints
-from distjax.config.errors import RunError
+from distjax.config.errors import ConfigError, RunError
 from distjax.config.games import find_game
 from distjax.config.machine import usable_cores
 from distjax.config.settings import Config
@@ -25,18 +26,26 @@ from distjax.runtime.display import Display, gigabytes
 from distjax.runtime.memory import plain_when_out_of_memory
 from distjax.runtime.placement import wants_vmap
 from distjax.runtime.signals import Guard
+from distjax.training.callbacks import Callback
 from distjax.training.cautions import cautions
 from distjax.training.loop import Diverged, Loop
 from distjax.training.packs import Pack, Packer
 from distjax.training.plan import plan, seed_configs
+from distjax.training.warm_start import check_warm_start
 
 
 def train(
-    config: Config, *, quiet: bool = False, restart: bool = False, allow_code_change: bool = False
+    config: Config,
+    *,
+    callback: Callback | None = None,
+    quiet: bool = False,
+    restart: bool = False,
+    allow_code_change: bool = False,
 ) -> Any:
     """Trains, or resumes, or leaves a finished run as it is.
 
     Args:
+        callback: Called with an `Event` for each logged row and evaluation. It can stop the run.
         quiet: Print nothing. What bears on the results then comes as Python warnings.
         restart: Move the folder's run to `set-aside/N` inside it, and start over.
         allow_code_change: Take the user's changed parts or environment for the same experiment.
@@ -45,6 +54,8 @@ def train(
     before any long work, `Interrupted` once a signal has saved the run, an environment's own error
     once the run is saved, and otherwise `RunError`.
     """
+    if not (callback is None or callable(callback)):
+        raise ConfigError(f"callback must be a function of one distjax.Event, not {callback!r}")
     keep_freed_memory()
     hosts.connect(config.devices)
     if config.devices.coordinator == "auto":
@@ -52,7 +63,9 @@ def train(
     watched = "checkpoint.stall_seconds" in chosen(config)
     with Guard(config.checkpoint.stall_seconds if watched else None) as guard:
         use_compilation_cache()
-        launch = _Launch(guard, Display(quiet, hosts.is_lead()), restart, allow_code_change)
+        launch = _Launch(
+            guard, Display(quiet, hosts.is_lead()), restart, allow_code_change, callback
+        )
         jobs = [launch.plan(member) for member in seed_configs(config)]
         for note in (note for job in jobs for note in job.notes):
             launch.display.warn(note)
@@ -75,9 +88,15 @@ def train(
 
 class _Launch:
     def __init__(
-        self, guard: Guard, display: Display, restart: bool, allow_code_change: bool
+        self,
+        guard: Guard,
+        display: Display,
+        restart: bool,
+        allow_code_change: bool,
+        callback: Callback | None,
     ) -> None:
-        self.guard, self.display = guard, display
+        self.guard, self.display, self.callback = guard, display, callback
+        self._ended: set[Path] = set()
         self.restart, self.allow_code_change = restart, allow_code_change
 
     def plan(self, config: Config) -> Job:
@@ -99,18 +118,14 @@ class _Launch:
                     record_code(job)
 
     def train(self, jobs: list[Job]) -> None:
-        """Seeds are independent: when one diverges, the others go on from their checkpoints."""
+        """Seeds are independent: when one stops or diverges, the others resume without it."""
         failures = []
         while jobs:
             try:
                 self._train(jobs)
-                break
             except Diverged as error:
                 failures.append(str(error))
-                diverged = {run.path for run in error.runs}
-                jobs = [
-                    j for j in jobs if j.run.path not in diverged and not resuming.is_finished(j)
-                ]
+                self._ended |= {run.path for run in error.runs}
             except CannotOpen:
                 if len(jobs) == 1 or not wants_vmap(jobs[0].config.devices):
                     raise
@@ -118,11 +133,15 @@ class _Launch:
                 in_turn = {"devices.vmap": False}
                 jobs = [job._replace(config=replace(job.config, in_turn)) for job in jobs]
             self.guard.another_failed = self.restart = False
+            jobs = [job for job in jobs if job.run.path not in self._ended]
         if failures:
             raise RunError("; ".join(failures))
 
     def _train(self, jobs: list[Job]) -> None:
         packer = Packer(jobs)
+        for job in jobs:
+            if job.config.init and (self.restart or not job.run.checkpoints()):
+                check_warm_start(job.config, job.spec)
         hosts.barrier()
         with contextlib.ExitStack() as held:
             for job in jobs if hosts.is_lead() else ():
@@ -154,9 +173,11 @@ class _Launch:
                 for job, checkpoint in starts:
                     self.display.say(_starting_from(job, checkpoint))
                 jobs, checkpoints = zip(*starts, strict=True)
+                loop = Loop(jobs, learner, self.guard, self.display, self.callback)
                 try:
-                    Loop(jobs, learner, self.guard, self.display).run(checkpoints)
+                    loop.run(checkpoints)
                 finally:
+                    self._ended |= loop.ended_runs()
                     learner.release()
 
         if len(queues) == 1:

@@ -1,9 +1,12 @@
 """The one training loop, for a pack of runs that share a learner."""
 
 import contextlib
+import itertools
 import signal
 import time
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +21,14 @@ from distjax.runs.run import Run
 from distjax.runtime import hosts
 from distjax.runtime.display import Display
 from distjax.runtime.signals import Guard, Interrupted
+from distjax.training.callbacks import Callback
 from distjax.training.drivers.base import Driver
 from distjax.training.drivers.host import HostDriver, open_training_stream
 from distjax.training.drivers.offline import OfflineDriver, load_dataset
 from distjax.training.evaluation.examiner import Abandoned, Examiner
 from distjax.training.learner import Learner
 from distjax.training.recorder import CannotSave, Recorder
+from distjax.training.warm_start import warm_start
 
 LOG_SECONDS = 3.0
 SHORTEST_CHECKPOINT_SECONDS = 30.0
@@ -45,7 +50,12 @@ class Loop:
     driver: Driver
 
     def __init__(
-        self, jobs: Sequence[Job], learner: Learner, guard: Guard, display: Display
+        self,
+        jobs: Sequence[Job],
+        learner: Learner,
+        guard: Guard,
+        display: Display,
+        callback: Callback | None = None,
     ) -> None:
         self.learner, self.guard, self.display, self.config = (
             learner,
@@ -54,16 +64,23 @@ class Loop:
             jobs[0].config,
         )
         self.seeds = [job.config.seed for job in jobs]
-        self.recorders = [Recorder(job, learner, i, guard.heartbeat) for i, job in enumerate(jobs)]
+        self.recorders = [
+            Recorder(job, learner, i, guard.heartbeat, callback) for i, job in enumerate(jobs)
+        ]
         self.examiner = Examiner(self.recorders, learner, guard, display)
         self._environments = contextlib.ExitStack()
 
     def run(self, checkpoints: Sequence[Archive | None]) -> None:
-        """Trains from these checkpoints, which are all at one step, to the end or to a signal."""
+        """Trains from these checkpoints, which are all at one step, until a run ends or a signal.
+
+        If one run of several is stopped early, the others are saved and left unfinished.
+        """
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.guard.unwatch)
             self.guard.heartbeat()
             self.learner.start(self.seeds)
+            if self.config.init and checkpoints[0] is None and (note := warm_start(self.learner)):
+                self.display.warn(note)
             if self.config.data:
                 load_dataset(self.learner, self.guard.heartbeat)
             for recorder, checkpoint in zip(self.recorders, checkpoints, strict=True):
@@ -86,6 +103,16 @@ class Loop:
                 self._save_after(error)
                 raise
 
+    def ended_runs(self) -> set[Path]:
+        """Those that need no more training in this launch."""
+        config, runs = self.config, set()
+        for recorder in self.recorders:
+            progress = recorder.progress
+            is_done = progress.frames >= config.frames or progress.has_reached(config.stop.score)
+            if progress.finished and (is_done or recorder.told_to_stop):
+                runs.add(recorder.job.run.path)
+        return runs
+
     def _open_driver(self, clock: int) -> None:
         if self.config.data:
             self.driver = OfflineDriver(self.learner, clock)
@@ -98,13 +125,29 @@ class Loop:
         while self.driver.frames < self.config.frames:
             if self.driver.frames >= next_event:
                 next_event = self._snapshot_and_evaluate(final=False)
-            for env, score, length in self.driver.advance():
-                row = {"frames": self.driver.frames, "score": score, "length": length}
-                self.recorders[env // envs_per_run].episodes.append(row)
-            self._log_save_or_stop()
+                if any(x.progress.has_reached(self.config.stop.score) for x in self.recorders):
+                    return self._checkpoint()
+            for episode in self.driver.advance():
+                self.recorders[episode.env // envs_per_run].add_episode(self.driver.frames, episode)
+            if self._log_save_or_stop():
+                return self._end_early()
         self._snapshot_and_evaluate(final=True)
+        return None
 
-    def _log_save_or_stop(self) -> None:
+    def _end_early(self) -> None:
+        """Gives the runs that the callback has stopped their final evaluation."""
+        self._checkpoint()
+        self.examiner.collect(wait=True)
+        flags = [recorder.told_to_stop for recorder in self.recorders]
+        stopped = list(itertools.compress(self.recorders, hosts.gather(flags)[0]))
+        if self.config.env != NO_ENV:
+            self._save_and_evaluate(stopped, final=True)
+        for recorder in stopped:
+            recorder.progress.finished = recorder.told_to_stop = True
+            recorder.checkpoint()
+
+    def _log_save_or_stop(self) -> bool:
+        """Returns whether the callback has stopped a run."""
         self.guard.heartbeat()
         self.examiner.collect(wait=False)
         now = time.monotonic()
@@ -114,15 +157,21 @@ class Loop:
         # A run that resumed from a save in mid-evaluation would not have the weights to repeat it.
         save_is_due = now - self._saved >= period and not self.examiner.is_playing
         log_is_due = now - self._logged >= LOG_SECONDS
-        votes = self.driver.failure is not None, self.guard.stop, save_is_due, log_is_due
+        votes: tuple[Any, ...] = (
+            self.driver.failure is not None,
+            self.guard.stop,
+            save_is_due,
+            log_is_due,
+        )
+        votes += (any(recorder.told_to_stop for recorder in self.recorders),)
         if self.config.devices.hosts > 1:
             is_last = self.driver.frames >= self.config.frames
             if self.driver.clock % STEPS_BETWEEN_HOST_VOTES and not is_last:
-                return
+                return False
             self.learner.wait()
             votes = tuple(map(max, *hosts.gather(votes)))
-        failed, stop, save, log = votes
-        if failed:
+        failed, stop, save, log, ended = votes
+        if failed and not stop:  # a signal to the whole job also ends the environments' workers
             self.examiner.collect(wait=True)
             self._checkpoint()
             raise self.driver.failure or RunError("an environment failed on another host")
@@ -132,6 +181,7 @@ class Loop:
             self._checkpoint()
         elif log:
             self._log()
+        return ended
 
     def _log(self) -> None:
         """Writes a row if there were steps since the last, and stops a run that has diverged."""
@@ -148,6 +198,7 @@ class Loop:
         for recorder, metrics in zip(self.recorders, rows, strict=True):
             progress, rate = recorder.progress, new_frames / elapsed
             progress.clock, progress.frames, progress.finished = driver.clock, frames, False
+            progress.reached = None
             if metrics.pop("dropped"):
                 failed.append(recorder)
             row = {

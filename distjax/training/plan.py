@@ -6,15 +6,25 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distjax.config.build import checked, fill_head, normalised, with_head_sizes
+from distjax.config.build import checked, normalised, with_head_sizes, with_image_defaults
 from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError
 from distjax.config.folders import SWEEP_MARK, seed_folders
 from distjax.config.games import find_game
 from distjax.config.settings import MAX_COUNT, NO_ENV, Config
 from distjax.config.spec import Spec
-from distjax.config.values import SETTINGS, chosen, flag, from_json, get, replace, shown, to_json
-from distjax.envs import Description, canonical_name, describe, return_bounds
+from distjax.config.values import (
+    SETTINGS,
+    chosen,
+    flag,
+    from_json,
+    get,
+    replace,
+    shown,
+    to_json,
+    with_chosen,
+)
+from distjax.envs import Description, canonical_name, describe
 from distjax.experience.datasets import open_dataset
 from distjax.runs import resuming
 from distjax.runs.record import Job
@@ -22,7 +32,12 @@ from distjax.runs.run import Run
 
 _PER_LAUNCH = {path for path, rules in SETTINGS.items() if rules.per_launch}
 # These values leave the choice to distjax, and a run keeps the one that was made for it.
-_AUTOMATIC = {"horizon": None, "name": None, "environment.backend": "auto"}
+_AUTOMATIC = {
+    "horizon": None,
+    "name": None,
+    "environment.backend": "auto",
+    "environment.masks": "auto",
+}
 
 
 class Resolved(NamedTuple):
@@ -34,11 +49,12 @@ class Resolved(NamedTuple):
 
 
 def resolve(config: Config) -> Resolved:
-    """Fills in what depends on the environment: its back end, its cap, a categorical support."""
+    """Fills in what depends on the environment: its back end, its cap, the defaults for images."""
     config = with_head_sizes(checked(config))
     description = (
         _describe_data(config) if config.data else describe(config.env, config.environment)
     )
+    config = with_image_defaults(config, description.spec)
     config = dataclasses.replace(
         config,
         env=description.env,
@@ -46,9 +62,6 @@ def resolve(config: Config) -> Resolved:
         horizon=config.horizon or config.frames,
         name=config.name or config.recipe,
     )
-    bounds = config.env != NO_ENV and return_bounds(description, config.target.gamma)
-    if config.head.kind == "categorical" and bounds:
-        config = fill_head(config, {"v_min": bounds[0], "v_max": bounds[1]})
     check_mix(config)
     most = MAX_COUNT * config.environment.count * config.frames_per_step
     if config.frames > most:
@@ -65,8 +78,15 @@ def _describe_data(config: Config) -> Description:
         raise ConfigError(f"{name} has only clipped rewards: set --environment.clip-rewards true")
     if config.env == NO_ENV:
         return Description(NO_ENV, config.environment, data.spec, None, data.observation_space)
-    found = describe(config.env, config.environment)
-    if not found.spec.fits(data.spec):
+    as_stored: Any = {
+        "masks": "on" if data.spec.masked else "off",
+        "flatten": all(part.kind != "image" for part in data.spec.inputs),
+        "stack": data.spec.stack,
+    }
+    settings = config.environment
+    settings = settings if find_game(config.env) else dataclasses.replace(settings, **as_stored)
+    found = describe(config.env, settings)
+    if found.spec != data.spec:
         raise ConfigError(f"{name} has {data.spec}, and --env {found.env} has {found.spec}")
     return found
 
@@ -179,7 +199,7 @@ def _with_folders_defaults(
         and kept.get("frames", config.frames) != earlier.frames
     ):
         kept["horizon"] = None  # the schedules stretch with the run
-    today = with_head_sizes(config)
+    today = with_image_defaults(with_head_sizes(config), run.spec)
     outdated = [
         f"{flag(path)} {shown(earlier, path)}"
         for path, value in kept.items()
@@ -189,4 +209,4 @@ def _with_folders_defaults(
         f"{run.path} keeps settings that are not today's defaults ({', '.join(outdated)}); "
         + resuming.START_OVER
     )
-    return replace(config, kept), (note,) * bool(outdated)
+    return with_chosen(replace(config, kept), SETTINGS), (note,) * bool(outdated)

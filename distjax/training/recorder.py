@@ -2,13 +2,14 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import errno
 import math
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,15 +19,18 @@ from distjax.runs import archive, set_aside
 from distjax.runs.archive import Archive
 from distjax.runs.logs import Logs
 from distjax.runs.record import Job, write_record
-from distjax.runs.run import Progress, Row
+from distjax.runs.run import Progress, Row, Run
 from distjax.runs.storage import load_tree, save_tree
 from distjax.runtime import hosts
 from distjax.runtime.checkpoint import Heartbeat, restore_ring, restore_state, save_ring, save_state
+from distjax.training.callbacks import Callback, Event, asks_to_stop
 from distjax.training.evaluation.evaluator import Evaluation
+from distjax.training.evaluation.scoreboard import Episode, mean_by_name
 from distjax.training.learner import Learner
 
 CHECKPOINTS_KEPT = 2
 RECENT_EPISODES = 20
+INFO = "info/"
 
 
 class CannotSave(RunError):
@@ -43,11 +47,22 @@ class Candidate(NamedTuple):
 
 
 class Recorder:
-    """Records run number `member` of a learner. Every host has one; only rank 0 writes logs."""
+    """Records run number `member` of a learner. Every host has one; only rank 0 writes logs.
 
-    def __init__(self, job: Job, learner: Learner, member: int, heartbeat: Heartbeat) -> None:
+    Attributes:
+        told_to_stop: By the user's callback.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        learner: Learner,
+        member: int,
+        heartbeat: Heartbeat,
+        callback: Callback | None = None,
+    ) -> None:
         self.job, self.learner, self.member, self._heartbeat = job, learner, member, heartbeat
-        self.progress = Progress()
+        self.progress, self._callback, self.told_to_stop = Progress(), callback, False
         self.episodes: list[Row] = []
         self._recent_scores: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
         self._best: Params | None = None
@@ -99,13 +114,20 @@ class Recorder:
         episodes.sort(key=lambda episode: episode["frames"])
         self.episodes = []
         self._recent_scores.extend(episode["score"] for episode in episodes)
-        row = row | {"score": self.recent_score}
+        infos = ({k: x for k, x in game.items() if k.startswith(INFO)} for game in episodes)
+        row = row | {"score": self.recent_score} | mean_by_name(infos)
         if self._logs:
             curves = {f"train/{name}": value for name, value in row.items() if name != "frames"}
             with _writing(self.job.run.path):
                 self._logs.append("episodes", episodes)
                 self._logs.append("metrics", [row])
                 self._logs.plot(row["frames"], curves)
+            self._tell("metrics", row)
+
+    def add_episode(self, frames: int, episode: Episode) -> None:
+        """Keeps a training game for the next row."""
+        row = {"frames": frames, "score": episode.score, "length": episode.length}
+        self.episodes.append(row | {INFO + name: x for name, x in episode.info.items()})
 
     def candidate(self, final: bool) -> Candidate:
         """This moment's weights."""
@@ -117,13 +139,34 @@ class Recorder:
         weights, frames, seconds, final = candidate
         progress, mean = self.progress, evaluation.mean
         progress.evaluated, progress.finished = frames, final
+        progress.reached = mean if final and self.has_reached(evaluation) else None
         if math.isfinite(mean) and (progress.best_mean is None or mean >= progress.best_mean):
             progress.best_frames, progress.best_mean, self._best = frames, mean, weights
         if self._logs:
             row = {"frames": frames, "run_seconds": round(seconds, 3), "mean": mean, "final": final}
+            row |= {
+                name: getattr(evaluation, name)
+                for name in ("scores", "lengths", "capped", "seconds")
+            }
+            info = {INFO + name: x for name, x in evaluation.info.items()}
             with _writing(self.job.run.path):
-                self._logs.append("evaluations", [row | evaluation._asdict()])
-                self._logs.plot(frames, {"eval/score": mean})
+                self._logs.append("evaluations", [row | info])
+                self._logs.plot(
+                    frames, {f"eval/{k}": x for k, x in ({"score": mean} | info).items()}
+                )
+            self._tell("evaluation", row | info)
+
+    def has_reached(self, evaluation: Evaluation) -> bool:
+        """Whether it is as good as `--stop.score` asks."""
+        goal = self.job.config.stop.score
+        return goal is not None and evaluation.mean >= goal
+
+    def _tell(self, kind: Any, row: Row) -> None:
+        if callback := self._callback:
+            self._callback = None  # if it raises, the rows that saving logs do not call it again
+            event = Event(kind, copy.deepcopy(row), Run(self.job.run), self.job.config.seed)
+            self.told_to_stop |= asks_to_stop(callback, event)
+            self._callback = callback
 
     def snapshot(self) -> None:
         """Keeps the weights for good, with some states from the replay to probe them on."""

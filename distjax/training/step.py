@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from distjax.agents.agent import Agent, TrainState, UpdateInfo
+from distjax.agents.episode_cvar import next_thresholds
 from distjax.agents.numbers import pytree
 from distjax.agents.schedule import Ramp
 from distjax.experience import sharded
@@ -39,6 +40,7 @@ class LoopState(NamedTuple):
         store: The replay without its priorities, since learning changes only those.
         explorer: The explorer's own state.
         clock: Vector steps taken.
+        thresholds: Those of `episode-cvar`. They are not saved, since a resume starts episodes.
     """
 
     train: TrainState
@@ -48,6 +50,7 @@ class LoopState(NamedTuple):
     clock: Int[Array, ""]
     keys: Keys
     tally: Any
+    thresholds: Any = None
 
     @property
     def replay(self) -> ReplayState:
@@ -79,7 +82,7 @@ class LoopState(NamedTuple):
         return state._replace(explorer=parts["explorer"]).with_replay(parts["replay/steps"])
 
 
-@pytree("agent", "replay", "beta")
+@pytree("agent", "replay", "beta", "n")
 @dataclass(frozen=True)
 class LoopStep:
     """One vector step is `act`, and then `learn` while the environments work.
@@ -89,6 +92,7 @@ class LoopStep:
         envs: The steps in one vector step.
         batch: Transitions in an update.
         joint_targets: Up to this many updates have their targets computed in one pass.
+        n: Rounded down, the steps of a return, if they are to be fewer than the replay's.
     """
 
     agent: Agent
@@ -97,6 +101,7 @@ class LoopStep:
     envs: int
     batch: int
     joint_targets: int = 1
+    n: Ramp | None = None
 
     def init(self, seed: Array) -> LoopState:
         """The state before the first step."""
@@ -104,23 +109,33 @@ class LoopStep:
         train, replay, clock = self.agent.init(weights_key), self.replay.init(), jnp.int32(0)
         explorer = self.agent.explorer.init(keys[0], self.envs, self.replay.spec)
         state = LoopState(train, replay, replay.priorities, explorer, clock, Keys(*keys), None)
+        state = state._replace(
+            thresholds=self.agent.draw_thresholds(train.params, keys[0], self.envs)
+        )
         tally = jax.eval_shape(self.update, state, keys[1]).tally
         return state.with_replay(replay)._replace(tally=jax.tree.map(jnp.zeros_like, tally))
 
     def partitioning(self) -> LoopState:
         """Only the replay is split over a mesh."""
-        return LoopState._make([sharded.REPLICATED] * 7).with_replay(sharded.STATE)
+        return LoopState._make([sharded.REPLICATED] * len(LoopState._fields)).with_replay(
+            sharded.STATE
+        )
 
-    @changes("store", "priorities", "explorer", "clock", output=sharded.SPLIT)
+    @changes("store", "priorities", "explorer", "clock", "thresholds", output=sharded.SPLIT)
     def act(self, state: LoopState, arrival: Arrival) -> tuple[LoopState, Int[Array, " envs"]]:
         """Writes the step that has arrived, and picks the next actions."""
         state, _ = self.write(state, arrival)
         observations, first = self.replay.observation(state.replay), jnp.asarray(arrival.first)
         key, steps = jax.random.fold_in(state.keys.act, state.clock), self._steps(state)
+        # Each episode gets a threshold at random, so that the agent meets the states of all.
+        thresholds = self.agent.draw_thresholds(state.train.params, key, self.envs)
+        if thresholds is not None:
+            later = next_thresholds(state.thresholds, arrival.reward, self.replay.gamma)
+            thresholds = jnp.where(first, thresholds, later)
         actions, explorer = self.agent.explore(
-            state.train.params, state.explorer, observations, first, key, steps
+            state.train.params, state.explorer, observations, first, key, steps, thresholds
         )
-        return state._replace(explorer=explorer), actions
+        return state._replace(explorer=explorer, thresholds=thresholds), actions
 
     @changes("store", "priorities", "clock")
     def write(self, state: LoopState, arrival: Arrival) -> tuple[LoopState, None]:
@@ -190,7 +205,8 @@ class LoopStep:
     def _with_target(self, state: LoopState, key: Array) -> tuple[Sample, Any, Array]:
         """A batch, its Bellman target, and the key for its update."""
         (sample_key, key), steps = jax.random.split(key), self._steps(state)
-        sample = self.replay.sample(state.replay, sample_key, self.batch, self.beta(steps))
+        n = self.n and jnp.floor(self.n(steps))
+        sample = self.replay.sample(state.replay, sample_key, self.batch, self.beta(steps), n)
         return sample, self.agent.bellman_target(state.train, sample.batch, key, steps), key
 
     def _update_towards(self, state: LoopState, drawn: Any) -> LoopState:

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import distjax
-from distjax.agents.augmentation import random_shift
+from distjax.networks.augmentation import random_shift
 from tests.helpers import random_batch
 
 LAYOUTS = {

@@ -62,7 +62,7 @@ def test_refused_names(name, words):
 @pytest.mark.parametrize(
     ("attributes", "words"),
     [
-        ({"action_space": MultiDiscrete([2, 2])}, "MultiDiscrete actions"),
+        ({"action_space": MultiDiscrete([[2], [2]])}, "with one axis"),
         ({"observation_space": Sequence(Discrete(2))}, "unsupported observations (Sequence)"),
         ({"observation_space": Dict(mission=Text(5))}, "unsupported observations (Text)"),
         ({"observation_space": Tuple([Box(0, 1, (0,))])}, "unsupported observations (Box)"),
@@ -75,7 +75,7 @@ def test_refused_environments(register, attributes, words):
     assert words in refusal(register(**attributes))
 
 
-def test_ale_under_another_name_is_refused(register):
+def test_ales_screen_under_another_name_is_refused(register):
     assert "without an Atari protocol" in refusal(register("ale_py.env:AtariEnv", game="pong"))
 
 

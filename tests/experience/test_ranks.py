@@ -47,7 +47,7 @@ def test_the_recipe_ranks_its_replay_as_it_trains(devices):
     config = tiny(recipe="prioritized-dueling-dqn", settings={"devices.count": devices})
     assert (config.replay.priority, config.replay.beta, config.replay.beta_final) == (0.7, 0.5, 1)
     with driven(config, 250) as driver:  # the second ranking has just been made
-        priorities = driver.learner.state.priorities
+        priorities = jax.device_get(driver.learner.state.priorities)
     shards = (np.reshape(x, (devices, -1)) for x in (priorities.tree[0], priorities.ranks.bins))
     for found, bins in zip(*shards, strict=True):
         bins, found = bins[found > 0].astype(int), found[found > 0]

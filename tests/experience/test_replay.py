@@ -181,3 +181,19 @@ def test_an_atari_frame_fills_whole_tiles_and_comes_back_without_the_padding():
     for bad in (frame / 255, frame[:, :80]):
         with pytest.raises(ValueError, match=r"must be uint8 of shape \[2, 84, 84\]"):
             replay.add(state, arrival._replace(frame=bad))
+
+
+def test_a_draw_can_shorten_its_returns():
+    replay = Replay(Spec((1,), 2), capacity=8, n=3, gamma=0.5)
+    state = replay.init()
+    for time, reward in enumerate([0, 1, 10, 100]):
+        flags = np.array([time == 0]), np.array([False])
+        state = jax.jit(replay.add)(
+            state, Arrival(np.float32([[time]]), np.int32([0]), np.float32([reward]), *flags)
+        )
+    draw = jax.jit(lambda n: replay.sample(state, jax.random.PRNGKey(0), 1, n=n).batch)
+    found = [
+        (x.reward.item(), x.discount.item(), x.next_observation.item())
+        for x in map(draw, (1, 2, 3, 4))
+    ]
+    assert found == [(1, 0.5, 1), (6, 0.25, 2), (31, 0.125, 3), (31, 0.125, 3)]

@@ -92,7 +92,7 @@ def test_game_sets(tmp_path, name, size):
         ('"Breakout"', '"Brekout"', "did you mean Breakout"),
         ('"Breakout"', '"atari-58"', "did you mean .*atari-57"),
         ('"qr-dqn"', '"dqn"', "dqn head.atoms=11 on Pong: --head.atoms has no meaning"),
-        ("[11, 21]", "[11, 0]", "--head.atoms must be"),
+        ("[11, 21]", "[11, 0]", "--head.atoms takes a whole number"),
         ("[11, 21]", "[]", "empty list"),
         ("[11, 21]", "11\nSeeds = 3", "top of the file"),
         ("[11, 21]", "11\n[[variants]]\nrecipe = 'c51'\nenv = 'Pong'", "top of the file"),

@@ -20,7 +20,7 @@ from tests.helpers import assert_clean_logs, assert_trees_equal, contents, tiny
 def test_a_run_folder_holds_what_the_docs_say(tmp_path):
     run = distjax.train(tiny(tmp_path, name="mine"))
     record = json.loads((tmp_path / "config.json").read_text())
-    assert (record["format_version"], record["name"]) == (2, "mine")
+    assert (record["format_version"], record["name"]) == (3, "mine")
     assert record["versions"]["jax"] == jax.__version__
     assert (record["head"]["v_min"], record["head"]["v_max"]) == pytest.approx((0, 100))
     assert {"loss", "q", "gradient_norm", "edge_mass", "sigma/value_hidden"} < set(

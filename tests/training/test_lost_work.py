@@ -258,7 +258,7 @@ def test_a_save_that_the_disk_refuses_is_one_line(tmp_path):
 def compile_with_cache(caches, most_bytes=cache.MAX_BYTES):
     """Compiles one program in a new process, in which a warning is an error."""
     code = (
-        f"from distjax.training import cache; cache.MAX_BYTES = {most_bytes}; "
+        f"from distjax.runtime import cache; cache.MAX_BYTES = {most_bytes}; "
         "cache.use_compilation_cache(); import jax; jax.jit(jax.numpy.sin)(1.0)"
     )
     environment = os.environ | {"XDG_CACHE_HOME": str(caches)}

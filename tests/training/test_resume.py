@@ -139,16 +139,12 @@ def test_a_run_with_only_damaged_checkpoints_does_not_start_over(run):
 
 
 def test_a_full_disk_costs_no_checkpoint(run, monkeypatch):
-    save = checkpoint.save_tree
-
-    def fills_up(path, tree):
-        if "frames" in path.name:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        save(path, tree)
+    def fills_up(*arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     before = contents(run.path / "checkpoints")
     with monkeypatch.context() as patch, pytest.raises(distjax.RunError, match="no space left"):
-        patch.setattr(checkpoint, "save_tree", fills_up)
+        patch.setattr(checkpoint, "save_frames", fills_up)
         distjax.train(tiny(run.path, horizon=None, frames=800))
     assert contents(run.path / "checkpoints") == before
     assert_clean_logs(distjax.train(tiny(run.path, horizon=None, frames=800)))

@@ -20,9 +20,11 @@ class ExplorerInputs(NamedTuple):
     Attributes:
         distributions: Every action's return, `[envs, actions, atoms]`.
         values: What a greedy agent maximises: the means, or their distortion by a risk measure.
+            An illegal action has -∞.
         first: The observation starts an episode.
         steps: Taken so far, over all environments.
         key: New at each step.
+        mask: The legal actions, or None if all are.
     """
 
     distributions: Distribution
@@ -32,6 +34,7 @@ class ExplorerInputs(NamedTuple):
     first: Bool[Array, " envs"]
     steps: Any
     key: Array
+    mask: Bool[Array, "envs actions"] | None = None
 
 
 class Explorer(ABC):
@@ -60,7 +63,10 @@ class Greedy(Explorer):
 
 
 def checked_choice(explorer: Explorer, inputs: ExplorerInputs, state: Any) -> tuple[Array, Any]:
-    """`explorer.choose`, refused unless it gives actions and a state of unchanged form."""
+    """`explorer.choose`, refused unless it gives actions and a state of unchanged form.
+
+    An illegal action gives way to the greedy one.
+    """
     result, envs = explorer.choose(inputs, state), len(inputs.values)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise ConfigError("an explorer's choose() must return (actions, state)")
@@ -74,6 +80,9 @@ def checked_choice(explorer: Explorer, inputs: ExplorerInputs, state: Any) -> tu
         raise ConfigError(
             f"an explorer's state must keep the form that init() gave it: {before}, not {after}"
         )
+    if inputs.mask is not None:
+        is_legal = jnp.asarray(inputs.mask)[jnp.arange(envs), actions]
+        actions = jnp.where(is_legal, actions, inputs.values.argmax(axis=-1))
     return actions.astype(jnp.int32), result[1]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from distjax.agents.exploration.base import Explorer, ExplorerInputs, checked_choice
 from distjax.agents.numbers import pytree
@@ -20,10 +20,16 @@ def with_random_actions(
     num_actions: int,
     epsilon: ArrayLike,
     uniform_draws: Float[Array, "2 envs"],
+    mask: Bool[Array, "envs actions"] | None = None,
 ) -> Int[Array, " envs"]:
     """Replaces a share ε of the actions. The two draws decide whether, and by which."""
     whether, which = uniform_draws
-    return jnp.where(whether < epsilon, (which * num_actions).astype(actions.dtype), actions)
+    if mask is None:
+        random_actions = which * num_actions
+    else:
+        legal_so_far = jnp.cumsum(mask, axis=-1)
+        random_actions = (legal_so_far > which[:, None] * legal_so_far[:, -1:]).argmax(axis=-1)
+    return jnp.where(whether < epsilon, random_actions.astype(actions.dtype), actions)
 
 
 @pytree("epsilon", "otherwise")
@@ -42,7 +48,7 @@ class EpsilonGreedy(Explorer):
         passed_on = inputs._replace(key=jax.random.fold_in(inputs.key, 2**31))
         actions, inner = checked_choice(self.otherwise, passed_on, state["otherwise"])
         epsilon, num_actions = self.epsilon(inputs.steps), inputs.values.shape[-1]
-        actions = with_random_actions(actions, num_actions, epsilon, draws)
+        actions = with_random_actions(actions, num_actions, epsilon, draws, inputs.mask)
         return actions, state | {"otherwise": inner}
 
     def uniform_draws(self, inputs: ExplorerInputs, state: Any) -> tuple[Array, Any]:

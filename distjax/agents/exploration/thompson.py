@@ -20,6 +20,7 @@ class Thompson(Explorer):
         locations, weights = inputs.distributions
         atoms = jax.random.categorical(atom_key, jnp.log(weights))
         returns = jnp.take_along_axis(locations, atoms[..., None], axis=-1)[..., 0]
+        returns = returns if inputs.mask is None else jnp.where(inputs.mask, returns, -jnp.inf)
         # On a fixed support draws often tie, and argmax would favour the first action.
         is_best = returns == returns.max(axis=-1, keepdims=True)
         return jax.random.categorical(tie_key, jnp.log(is_best)), state

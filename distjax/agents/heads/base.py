@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -41,7 +41,13 @@ class Loss(NamedTuple):
 
 
 class Head(ABC):
-    """Subclasses set `outputs` and write `distribution` and `loss`; the rest has defaults."""
+    """Subclasses set `outputs` and write `distribution` and `loss`; the rest has defaults.
+
+    Attributes:
+        loss_degree: In units that are c times smaller, the loss is c to this power times larger.
+    """
+
+    loss_degree: ClassVar[int] = 1
 
     @classmethod
     def from_settings(cls, **settings: Any) -> "Head":
@@ -64,6 +70,10 @@ class Head(ABC):
     def value(self, raw: Float[Array, "*batch outputs"], risk: Risk) -> Float[Array, "*batch"]:
         """What acting maximises: the mean, or its distortion by a risk measure."""
         return risk.value(self.distribution(raw))
+
+    def scaled(self, scale: Any, low: Array, high: Array) -> "Head":
+        """This head for returns from `low` to `high`, where an output of 1 stands for `scale`."""
+        return ScaledHead(self, scale)
 
     def embedding(self) -> nn.Module | None:
         """The module that joins τ to the features, for a head whose network takes τ."""
@@ -94,3 +104,24 @@ class Head(ABC):
         """Raw outputs and their τ. `streams` runs the layers after the torso at some τ."""
         taus = self.taus(key, len(features), role, risk)
         return streams(taus), taus
+
+
+class ScaledHead(Head):
+    """A head whose locations are multiplied by `scale`. Its loss is taken on those."""
+
+    def __init__(self, inner: Head, scale: Any) -> None:
+        self.inner, self.scale = inner, scale
+
+    @property
+    def outputs(self) -> int:
+        return self.inner.outputs
+
+    def distribution(self, raw: Array) -> Distribution:
+        locations, weights = self.inner.distribution(raw)
+        return Distribution(self.scale * locations, weights)
+
+    def loss(self, prediction: Prediction, target: Distribution) -> Loss:
+        return self.inner.loss(prediction, target)
+
+    def value(self, raw: Array, risk: Risk) -> Array:
+        return self.scale * self.inner.value(raw, risk)

@@ -55,6 +55,7 @@ class FractionLoss(Term):
         taus = jnp.cumsum(widths, axis=-1)[:, :-1]
         frozen = stop_gradient((inputs.params, inputs.features, taus))
         at_taus = take_action(inputs.model.streams(*frozen, inputs.noise_key), inputs.batch.action)
+        at_taus *= inputs.return_scale
         at_middles = inputs.prediction.distribution.locations
         slopes = stop_gradient(2 * at_taus - at_middles[:, 1:] - at_middles[:, :-1])
         # W₁ itself is not known: this is 0, and has its gradient.

@@ -14,14 +14,19 @@ from distjax.ops.huber import huber_loss
 @pytree("kappa")
 @dataclass(frozen=True)
 class ScalarHead(Head):
-    """The Huber loss of the TD error δ, with |δ| as the priority."""
+    """The Huber loss of the TD error δ, or δ² / 2 if κ is None, with |δ| as the priority."""
 
-    kappa: float = 1.0
+    kappa: float | None = 1.0
     outputs = 1
+
+    @property
+    def loss_degree(self) -> int:  # type: ignore[override]
+        return 2 if self.kappa is None else 1
 
     def distribution(self, raw: Array) -> Distribution:
         return Distribution.uniform(raw)
 
     def loss(self, prediction: Prediction, target: Distribution) -> Loss:
         error = target.mean() - prediction.distribution.mean()
-        return Loss(huber_loss(error, self.kappa), priorities=jnp.abs(error))
+        loss = error**2 / 2 if self.kappa is None else huber_loss(error, self.kappa)
+        return Loss(loss, priorities=jnp.abs(error))

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from distjax.agents.batch import Batch
-from distjax.agents.heads.base import Loss, Prediction
+from distjax.agents.heads.base import Head, Loss, Prediction
 from distjax.agents.numbers import pytree
 from distjax.config.errors import ConfigError
 from distjax.config.spec import Spec
+from distjax.networks.inputs import unpack
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
 from distjax.ops.td import take_action
@@ -28,6 +29,8 @@ TERMS = "terms"
 @dataclass(frozen=True)
 class TermInputs:
     """One pass of the online network over a batch. Gradients flow from it to the weights.
+
+    Returns are in the environment's own units.
 
     Attributes:
         model: For further passes, such as `model.features(target_params, batch.next_observation)`.
@@ -54,9 +57,23 @@ class TermInputs:
     own_params: Any = None
 
     @property
+    def head(self) -> Head:
+        return self.model.scaled_head(self.params)
+
+    @property
+    def return_scale(self) -> Any:
+        """A typical return, for a term that should not depend on units. 1 unless normalised."""
+        return self.model.return_scale(self.params)
+
+    @property
+    def mask(self) -> Array | None:
+        """The legal actions, or None if all are."""
+        return unpack(self.batch.observation, self.model.network.spec).mask
+
+    @property
     def distributions(self) -> Distribution:
         """Every action's return: locations and weights, both `[batch, actions, atoms]`."""
-        return self.model.head.distribution(self.raw)
+        return self.head.distribution(self.raw)
 
     @property
     def q_values(self) -> Float[Array, "batch actions"]:
@@ -66,7 +83,7 @@ class TermInputs:
     def prediction(self) -> Prediction:
         """For the actions that were taken."""
         raw = take_action(self.raw, self.batch.action)
-        return Prediction(raw, self.model.head.distribution(raw), self.taus)
+        return Prediction(raw, self.head.distribution(raw), self.taus)
 
 
 class Term(ABC):

@@ -12,7 +12,7 @@ from distjax.agents.objectives.base import Term, TermInputs
 @pytree()
 @dataclass(frozen=True)
 class CQL(Term):
-    """α [logsumexp Q(s, ·) - Q(s, a)], with α as the weight.
+    """α [logsumexp Q(s, ·) - Q(s, a)], over the legal actions, with α as the weight.
 
     It lowers the values of actions that the data do not take, whose errors nothing else corrects.
     """
@@ -20,4 +20,7 @@ class CQL(Term):
     weight: float = 1.0
 
     def loss(self, inputs: TermInputs) -> Array:
-        return jax.nn.logsumexp(inputs.q_values, axis=-1) - inputs.prediction.distribution.mean()
+        scale = inputs.return_scale
+        soft_maximum = jax.nn.logsumexp(inputs.q_values / scale, axis=-1, where=inputs.mask)
+        gap = soft_maximum - inputs.prediction.distribution.mean() / scale
+        return gap * scale**inputs.model.head.loss_degree  # in the units of the head's loss

@@ -17,5 +17,5 @@ class TemporalDifference(Term):
     own_loss: Callable[..., Any] | None = None
 
     def loss(self, inputs: TermInputs) -> Loss:
-        loss = self.own_loss or inputs.model.head.loss
+        loss = self.own_loss or inputs.head.loss
         return as_loss(loss(inputs.prediction, inputs.target), len(inputs.raw), "a loss")

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from distjax.config.spec import Spec
-from distjax.envs.gym.spaces import leaf_spaces
+from distjax.envs.gym.spaces import VECTOR, group_leaves, is_composite, leaf_spaces
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # One array for each part of a Tuple or a Dict, or the one array of any other observation.
@@ -30,9 +30,11 @@ class Encoder:
 
     def __init__(self, space: spaces.Space, spec: Spec) -> None:
         self.space, self._spec = space, spec
-        self._leaves = [_Leaf(leaf) for leaf in leaf_spaces(space)]
-        self._is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
+        self._leaves = [_Leaf(leaf) for leaf in leaf_spaces(space).values()]
+        self._is_composite = is_composite(space)
         self._is_flattened = not isinstance(space, spaces.Box | spaces.Discrete)
+        flatten = all(part.kind != "image" for part in spec.inputs)
+        self._groups = group_leaves(space, flatten)
 
     def split(self, observation: Any) -> Leaves:
         """Copies, since an environment may write its next observation into the same buffer."""
@@ -43,14 +45,24 @@ class Encoder:
         except (TypeError, ValueError, KeyError):
             raise NotInSpace(f"the observation {reprlib.repr(observation)}", self.space) from None
 
-    def frames(self, batch: Sequence[Leaves]) -> np.ndarray:
+    def frames(self, batch: Sequence[Leaves], masks: Any = None) -> np.ndarray:
         """`[len(batch), *spec.shape]`, of the type that the replay stores."""
         columns = zip(self._leaves, zip(*batch, strict=True), strict=True)
-        if not self._is_flattened:
-            ((leaf, values),) = columns
-            return leaf.stack(values).astype(self._spec.dtype, copy=False)
-        parts = [leaf.flatten(leaf.stack(values)) for leaf, values in columns]
-        return np.concatenate(parts, axis=1, dtype=self._spec.dtype, casting="unsafe")
+        return self._join([leaf.stack(values) for leaf, values in columns], masks)
+
+    def _join(self, leaves: Leaves, masks: Any) -> np.ndarray:
+        parts = []
+        for part, (name, places) in zip(self._spec.inputs, self._groups.items(), strict=True):
+            if self._is_flattened and name == VECTOR:
+                flat = [self._leaves[place].flatten(leaves[place]) for place in places]
+                parts.append(np.concatenate(flat, axis=1, dtype=part.dtype, casting="unsafe"))
+            else:
+                parts.append(leaves[places[0]].astype(part.dtype, copy=False))
+        if self._spec.kind != "packed":
+            return parts[0]
+        parts += [np.asarray(masks, bool)] if self._spec.masked else []
+        flat = [np.ascontiguousarray(x).reshape(len(x), -1).view(np.uint8) for x in parts]
+        return np.concatenate(flat, axis=1)
 
     def is_batched_by_part(self, observations: Any) -> bool:
         """Whether this is a Dict or a Tuple of batches, and not a list of observations."""
@@ -58,20 +70,25 @@ class Encoder:
             return any(isinstance(part, np.ndarray) for part in observations)
         return isinstance(self.space, spaces.Dict) and isinstance(observations, Mapping)
 
-    def batch(self, observations: Any) -> np.ndarray:
-        """The frames of a list of observations, or of a vector environment's batch."""
+    def one_by_one(self, observations: Any) -> list[Any]:
+        """The observations in a list, or in a vector environment's batch."""
         if self.is_batched_by_part(observations):
-            observations = iterate(batch_space(self.space), observations)
-        elif not self._is_flattened and isinstance(observations, np.ndarray):
-            return self._leaves[0].stack(observations).astype(self._spec.dtype, copy=False)
+            return list(iterate(batch_space(self.space), observations))
+        return list(observations)
+
+    def batch(self, observations: Any, masks: Any = None) -> np.ndarray:
+        """The frames of a list of observations, or of a vector environment's batch."""
+        if not self._is_flattened and isinstance(observations, np.ndarray) and len(observations):
+            return self._join([self._leaves[0].stack(observations)], masks)
         rows = []
-        for index, observation in enumerate(observations):
+        for index, observation in enumerate(self.one_by_one(observations)):
             try:
                 rows.append(self.split(observation))
             except NotInSpace as error:
                 error.index = index
                 raise
-        return self.frames(rows) if rows else np.zeros((0, *self._spec.shape), self._spec.dtype)
+        empty = np.zeros((0, *self._spec.shape), self._spec.dtype)
+        return self.frames(rows, masks) if rows else empty
 
 
 class _Leaf:

@@ -1,33 +1,85 @@
 """Converts Gymnasium's spaces to a `Spec`, and to and from JSON."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from distjax.config.errors import ConfigError
+from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
 
 MIN_IMAGE_SIDE = 5
+# The network has outputs for every combination of a MultiDiscrete action.
+MAX_COMBINATIONS = 4096
+VECTOR = "vector"
 
 
-def read_spec(name: str, env: gymnasium.Env) -> Spec:
+def read_spec(name: str, env: Any, settings: EnvironmentSettings) -> Spec:
     """The spec of an environment, or a `ConfigError` that says why no agent can play it."""
-    actions = getattr(env, "action_space", None)
-    if not isinstance(actions, spaces.Discrete):
-        kind = "continuous" if isinstance(actions, spaces.Box) else type(actions).__name__
-        raise ConfigError(f"{name} has {kind} actions; these agents need a Discrete action space")
-    fields = _observation_fields(name, getattr(env, "observation_space", None))
-    spec = Spec(num_actions=int(actions.n), first_action=int(actions.start), **fields)
-    return replace(spec, reward_range=_reward_range(env))
-
-
-def _observation_fields(name: str, space: Any) -> dict[str, Any]:
+    actions = _action_spec(name, getattr(env, "action_space", None))
+    actions = replace(actions, stack=settings.stack)
+    space, masked = without_text(getattr(env, "observation_space", None)), settings.masks == "on"
     _check_supported(name, space)
+    leaves, parts = list(leaf_spaces(space).values()), []
+    for part, places in group_leaves(space, settings.flatten).items():
+        is_joined = part == VECTOR and is_composite(space)
+        own = spaces.Tuple(leaves[place] for place in places) if is_joined else leaves[places[0]]
+        parts.append(replace(actions, **_observation_fields(own), name=part))
+    if masked or (is_composite(space) and parts[0].name != VECTOR):
+        return actions.packed(tuple(parts), masked)
+    return replace(parts[0], name="")
+
+
+def _action_spec(name: str, space: Any) -> Spec:
+    if isinstance(space, spaces.Discrete):
+        return Spec((), int(space.n), first_action=int(space.start))
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2))
+    if not isinstance(space, spaces.MultiDiscrete) or len(space.shape) != 1:
+        kind = "continuous" if isinstance(space, spaces.Box) else type(space).__name__
+        raise ConfigError(
+            f"{name} has {kind} actions; these agents need a Discrete action space, or a "
+            "MultiDiscrete or MultiBinary one with one axis"
+        )
+    if (count := math.prod(space.nvec.tolist())) > MAX_COMBINATIONS:
+        raise ConfigError(
+            f"{name} has {count:,} combinations of actions, and at most {MAX_COMBINATIONS:,} are "
+            "supported: choose one dimension at each step instead"
+        )
+    ranges = zip(space.start.tolist(), space.nvec.tolist(), strict=True)
+    return Spec((), count, action_ranges=tuple(ranges))
+
+
+def is_composite(space: Any) -> bool:
+    return isinstance(space, spaces.Tuple | spaces.Dict)
+
+
+def without_text(space: Any) -> Any:
+    """A Dict without its texts, such as MiniGrid's mission, if it has anything else."""
+    if not isinstance(space, spaces.Dict):
+        return space
+    kept = [(key, x) for key, x in space.items() if np.dtype(x.dtype or float).kind != "U"]
+    return spaces.Dict(kept) if 0 < len(kept) < len(space) else space
+
+
+def group_leaves(space: Any, flatten: bool) -> dict[str, list[int]]:
+    """Which leaves go into each part: one for each image, and then one vector for all the rest."""
+    leaves = leaf_spaces(space)
+    images = {
+        f"image.{path}".rstrip("."): [place]
+        for place, (path, leaf) in enumerate(leaves.items())
+        if isinstance(leaf, spaces.Box)
+        and _is_image(leaf)
+        and not (flatten and is_composite(space))
+    }
+    rest = [place for place in range(len(leaves)) if [place] not in images.values()]
+    return images | ({VECTOR: rest} if rest else {})
+
+
+def _observation_fields(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete):
         return {
             "shape": (),
@@ -51,18 +103,20 @@ def _observation_fields(name: str, space: Any) -> dict[str, Any]:
     }
 
 
-def leaf_spaces(space: Any) -> Iterator[Any]:
-    """The parts of a nested Tuple or Dict, in order; any other space is its own only part."""
-    if isinstance(space, spaces.Tuple | spaces.Dict) and len(space) > 0:
-        for part in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from leaf_spaces(part)
-    else:
-        yield space
+def leaf_spaces(space: Any) -> dict[str, Any]:
+    """The spaces inside a nested Tuple or Dict, in order, by dotted path. Another's path is ''."""
+    if not (is_composite(space) and len(space) > 0):
+        return {"": space}
+    return {
+        f"{key}.{path}".rstrip("."): leaf
+        for key, part in (space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+        for path, leaf in leaf_spaces(part).items()
+    }
 
 
 def _check_supported(name: str, space: Any) -> None:
     arrays = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    for leaf in leaf_spaces(space):
+    for leaf in leaf_spaces(space).values():
         if not isinstance(leaf, arrays) or 0 in (leaf.shape or ()):
             raise ConfigError(
                 f"{name} has unsupported observations ({type(leaf).__name__}); they must be a "
@@ -85,14 +139,6 @@ def _is_image(box: spaces.Box) -> bool:
     # A table of features has two axes too, but not one finite range for all its cells.
     one_range = np.all(box.low == box.low.flat[0]) and np.all(box.high == box.high.flat[0])
     return len(box.shape) == 3 or bool(box.is_bounded() and one_range)
-
-
-def _reward_range(env: gymnasium.Env) -> tuple[float, float] | None:
-    try:
-        low, high = map(float, env.get_wrapper_attr("reward_range"))
-    except (AttributeError, TypeError, ValueError):
-        return None
-    return (low, high) if -math.inf < low <= high < math.inf else None
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
@@ -129,7 +175,10 @@ def space_from_json(content: dict[str, Any]) -> spaces.Space:
 def widest_space(spec: Spec) -> spaces.Space:
     """Every observation that the network can take, for a run whose own space is not known."""
     if spec.kind == "discrete":
-        return spaces.Discrete(spec.categories, start=spec.first_category)
+        if spec.stack == 1:
+            return spaces.Discrete(spec.categories, start=spec.first_category)
+        last = spec.first_category + spec.categories - 1
+        return spaces.Box(spec.first_category, last, (spec.stack,), np.int32)
     low, high = (0, 255) if spec.dtype == "uint8" else (-np.inf, np.inf)
     return spaces.Box(low, high, spec.observation_shape, np.dtype(spec.dtype))
 

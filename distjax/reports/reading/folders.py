@@ -35,9 +35,15 @@ def _read_run(run: Run, notes: Notes) -> Curve:
         notes.append(f"Left out: {run.path} has no finite score at {listed(lost)} frames.")
     rows = [row for row in rows if row["mean"] is not None]
     points = [(_scheduled_frames(r, config), r["run_seconds"] / 3600, r["mean"]) for r in rows]
+    if points and run.progress().has_reached(config.stop.score) and points[-1][0] < config.frames:
+        notes.append(f"{run.path} reached its --stop.score early, and keeps that score to its end.")
+        points.append((config.frames, *points[-1][1:]))
     settings = {path: get(config, path) for path, rules in SETTINGS.items() if not rules.incidental}
     # Each game has data of its own, which do not make its agent another.
     settings["data"] = config.data and config.data.replace(config.env, "*")
+    settings["init"] = config.init and re.sub(
+        r"seed-?\d+", "seed*", config.init.replace(config.env, "*")
+    )
     # Extending a run moves its horizon, but it is still a seed of the same agent.
     settings["horizon"] = run.record["first_horizon"]
     module, game = split_environment(plain_name(config.env))
@@ -48,7 +54,7 @@ def _read_run(run: Run, notes: Notes) -> Curve:
         str(run.path),
         Series(*np.array(points, float).reshape(-1, 3).T),
         {"recipe": config.recipe, "protocol": config.environment.protocol} | settings,
-        finished=bool(rows) and rows[-1]["frames"] >= config.frames,
+        finished=bool(rows) and max(rows[-1]["frames"], points[-1][0]) >= config.frames,
         metrics=_metrics(run.metrics()),
         fingerprints=run.record["fingerprints"],
         module=module,

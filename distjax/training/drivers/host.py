@@ -48,7 +48,7 @@ class HostDriver(Driver):
         actions = self.learner.placement.download(chosen)
         if self.failure is None and (step := self._play(actions)) is not None:
             self.arrival = as_arrival(step, actions, self._clip_rewards)
-            return self._scoreboard.add(step)
+            return self._scoreboard.add(step, self.stream.final_infos)
         self.arrival = self.arrival._replace(first=np.ones(self.stream.count, bool))
         return []
 

@@ -1,61 +1,64 @@
 """Plays whole episodes with fixed weights."""
 
 import contextlib
-import functools
 import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array
 
 from distjax.agents.model import Model
-from distjax.agents.numbers import Skeleton, split_numbers
 from distjax.config.settings import Config
-from distjax.config.spec import Spec
-from distjax.config.values import own_parts
 from distjax.envs import CannotOpen, Stream, VectorStep, env_seeds, open_stream
-from distjax.experience import frames
+from distjax.envs.stream import joined
 from distjax.networks.network import Params
-from distjax.training.evaluation.scoreboard import Scoreboard
+from distjax.training.evaluation.actor import Memory, Seen, make_actor
+from distjax.training.evaluation.calibration import Calibration, Trace, calibrate, prediction
+from distjax.training.evaluation.scoreboard import Scoreboard, mean_by_name
 
 # Episodes play side by side, and the network's batch shrinks through these sizes as they end,
 # so that one game that runs to the cap does not cost as much as thirty.
 BATCH_SIZES = (1, 4, 8, 16, 32)
 WIDTH = BATCH_SIZES[-1]
-# An episode's score, its length, and whether it met the cap.
-Game = tuple[float, int, bool]
 
 
 class Evaluation(NamedTuple):
-    """Each episode's unclipped score and steps, how many met the cap, and the time taken."""
+    """Each episode's unclipped score and steps, how many met the cap, and the time taken.
+
+    Attributes:
+        info: The mean of each number in the episodes' last `info`.
+        calibration: Only if it was asked for, and there are returns to show it.
+    """
 
     scores: list[float]
     lengths: list[int]
     capped: int
     seconds: float
+    info: dict[str, float] = {}  # noqa: RUF012
+    calibration: Calibration | None = None
 
     @property
     def mean(self) -> float:
         return statistics.fmean(self.scores)
 
+    def tail(self, share: float) -> float:
+        """The mean of the worst `share` of the scores: their CVaR."""
+        if not 0 < share <= 1:
+            raise ValueError(f"share must be above 0 and at most 1, not {share}")
+        weights = np.clip(share * len(self.scores) - np.arange(len(self.scores)), 0, 1)
+        return float(np.average(sorted(self.scores), weights=weights))
 
-def observe(
-    spec: Spec,
-    ring: frames.FrameRing,
-    shown: Array,
-    first: Array,
-    envs: Array | None = None,
-    *,
-    seed: Any,
-) -> tuple[frames.FrameRing, Array, Array]:
-    """Adds a frame to each episode. Gives the stacks of `envs`, and the key to act on them with."""
-    ring = frames.push(ring, shown, first)
-    key = jax.random.fold_in(jax.random.PRNGKey(seed), ring.clock)
-    return ring, frames.newest(ring, spec, envs), key
+
+@dataclass
+class _Game:
+    score: float = 0.0
+    length: int = 0
+    capped: bool = False
+    info: dict[str, float] = field(default_factory=dict)
+    trace: Trace = field(default_factory=lambda: Trace([], [], []))
 
 
 class Evaluator:
@@ -65,12 +68,9 @@ class Evaluator:
     so that the emulators of one work while the network acts for the other.
     """
 
-    def __init__(self, model: Model, config: Config) -> None:
-        self._config, self._spec = config, model.network.spec
-        numbers, skeleton = split_numbers((model, config.eval.epsilon or None))
-        # The code of a user's own part may have changed since it was last compiled.
-        compile_acting = _acting if own_parts(config) else _shared_acting
-        self._act = functools.partial(compile_acting(skeleton, config.eval.noise), numbers)
+    def __init__(self, model: Model, config: Config, calibrates: bool = False) -> None:
+        self._config, self._spec, self._calibrates = config, model.network.spec, calibrates
+        self._act = make_actor(model, config, prediction if calibrates else None)
 
     def __call__(
         self,
@@ -86,7 +86,7 @@ class Evaluator:
         `on_step` may raise to abandon it.
         """
         started, width = time.monotonic(), min(episodes, width)
-        games: list[Any] = [[None] * episodes for _ in weights]
+        games = [[_Game() for _ in range(episodes)] for _ in weights]
         with contextlib.ExitStack() as cleanup:
             players: list[Iterator[None]] = []
             while not players:
@@ -104,9 +104,18 @@ class Evaluator:
                         raise
             for _ in itertools.zip_longest(*players):
                 on_step()
-        seconds = time.monotonic() - started
-        columns = (map(list, zip(*own, strict=True)) for own in games)
-        return [Evaluation(s, lengths, sum(capped), seconds) for s, lengths, capped in columns]
+        return [self._summary(own, time.monotonic() - started) for own in games]
+
+    def _summary(self, games: list[_Game], seconds: float) -> Evaluation:
+        traces, gamma = [game.trace for game in games], self._config.target.gamma
+        return Evaluation(
+            [game.score for game in games],
+            [game.length for game in games],
+            sum(game.capped for game in games),
+            seconds,
+            mean_by_name(game.info for game in games),
+            calibrate(traces, gamma) if self._calibrates else None,
+        )
 
     def _open(self, seeds: list[int], cleanup: contextlib.ExitStack) -> list[Stream]:
         env, settings = self._config.env, self._config.environment
@@ -121,7 +130,7 @@ class Evaluator:
         streams: list[Stream],
         places: np.ndarray,
         width: int,
-        games: list[list[Game]],
+        games: list[list[_Game]],
     ) -> Iterator[None]:
         """Fills in each run's `games`, and yields whenever the environments are at work.
 
@@ -130,31 +139,46 @@ class Evaluator:
         spec, runs, count = self._spec, len(weights), len(places)
         sizes = BATCH_SIZES if spec.kind == "image" else (WIDTH,)
         rows = next(size for size in sizes if size >= count)
-        rings = [frames.empty_ring(spec, spec.stack, rows) for _ in weights]
+        memories = [Memory.empty(spec, rows) for _ in weights]
         shown = np.zeros((runs, rows, *spec.shape), spec.dtype)
-        first, actions = np.zeros((runs, rows), bool), np.zeros((runs, count), np.int32)
-        episode = np.tile(places, (runs, 1))
+        first, rewards = np.zeros((runs, rows), bool), np.zeros((runs, rows), np.float32)
+        actions, episode = np.zeros((runs, count), np.int32), np.tile(places, (runs, 1))
         scoreboard, steps = Scoreboard(runs * count), [stream.reset() for stream in streams]
+        decisions: dict[int, Any] = {}
         while True:
-            step = _joined(steps)
-            for env, score, length in scoreboard.add(step):
+            step = joined(steps)
+            reward = (
+                step.reward.clip(-1, 1) if self._config.environment.clip_rewards else step.reward
+            )
+            for run, (playing, decision) in decisions.items() if self._calibrates else ():
+                for place, predicted in zip(playing, np.asarray(decision.summary), strict=False):
+                    if not step.first[env := run * count + place]:
+                        trace = games[run][episode[run, place]].trace
+                        trace.predictions.append(predicted)
+                        trace.rewards.append(float(reward[env]))
+                        trace.terminals.append(step.terminated[env] or step.life_lost[env])
+            for env, score, length, info in scoreboard.add(step, streams[0].final_infos):
                 run, place = divmod(env, count)
-                games[run][episode[run, place]] = score, length, bool(step.truncated[env])
+                game = games[run][episode[run, place]]
+                game.score, game.length, game.info = score, length, info
+                game.capped = bool(step.truncated[env])
                 episode[run, place] += width
             idle = episode >= len(games[0])
             if idle.all():
                 return
             shown[:, :count] = step.frame.reshape(runs, count, *spec.shape)
             first[:, :count] = step.first.reshape(runs, count)
-            chosen = {}
+            rewards[:, :count], decisions = reward.reshape(runs, count), {}
             for run in np.flatnonzero(~idle.all(axis=1)).tolist():
                 playing = np.flatnonzero(~idle[run]).astype(np.int32)
                 envs = np.resize(playing, next(size for size in sizes if size >= len(playing)))
-                arrival = shown[run], first[run], envs
-                rings[run], picked = self._act(rings[run], weights[run], arrival, key_seeds[run])
-                chosen[run] = playing, picked
-            for run, (playing, picked) in chosen.items():
-                actions[run, playing] = np.asarray(picked)[: len(playing)]
+                seen = Seen(shown[run], first[run], rewards[run], envs)
+                memories[run], decision = self._act(
+                    memories[run], weights[run], seen, key_seeds[run]
+                )
+                decisions[run] = playing, decision
+            for run, (playing, decision) in decisions.items():
+                actions[run, playing] = np.asarray(decision.actions)[: len(playing)]
             busy = _send(streams, actions, idle)
             yield
             # A stream whose environments are all idle shows nothing new.
@@ -164,22 +188,6 @@ class Evaluator:
             ]
 
 
-def _acting(skeleton: Skeleton, noisy: bool) -> Callable[..., tuple[frames.FrameRing, Array]]:
-    """Adds a frame to each episode, and picks the actions of those that are still playing."""
-
-    def act(
-        numbers: Array, ring: frames.FrameRing, params: Params, arrival: Any, seed: Array
-    ) -> tuple[frames.FrameRing, Array]:
-        model, epsilon = skeleton.fill(numbers)
-        ring, observations, key = observe(model.network.spec, ring, *arrival, seed=seed)
-        return ring, model.act(params, observations, key, epsilon=epsilon, noisy=noisy)
-
-    return jax.jit(act, donate_argnums=1)
-
-
-_shared_acting = functools.lru_cache(_acting)
-
-
 def _send(streams: list[Stream], actions: np.ndarray, idle: np.ndarray) -> np.ndarray:
     """Starts a step of each stream that has an environment still playing, and says which."""
     actions, idle = (x.reshape(len(streams), -1) for x in (actions, idle))
@@ -187,9 +195,3 @@ def _send(streams: list[Stream], actions: np.ndarray, idle: np.ndarray) -> np.nd
     for index in np.flatnonzero(busy):
         streams[index].send(actions[index], idle[index])
     return busy
-
-
-def _joined(steps: list[VectorStep]) -> VectorStep:
-    return (
-        steps[0] if len(steps) == 1 else VectorStep(*map(np.concatenate, zip(*steps, strict=True)))
-    )

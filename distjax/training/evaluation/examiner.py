@@ -32,7 +32,8 @@ def overlaps_training(learner: Learner) -> bool:
     """Whether training goes on during an evaluation. Users' code may not be thread-safe."""
     config = learner.config
     is_atari = find_game(config.env) is not None
-    return is_atari and config.devices.hosts == 1 and usable_cores() >= CORES_FOR_BOTH
+    has_cores = config.devices.hosts == 1 and usable_cores() >= CORES_FOR_BOTH
+    return is_atari and has_cores and config.stop.score is None
 
 
 class Examiner:
@@ -70,6 +71,12 @@ class Examiner:
             return
         try:
             results = self._play(candidates)
+            for place, (recorder, candidate) in enumerate(candidates.items()):
+                if not final and recorder.has_reached(results[place]):
+                    # A few episodes may be lucky, so a final evaluation has to confirm them.
+                    (results[place],) = self._play({recorder: candidate._replace(final=True)}, 1)
+                    confirmed = recorder.has_reached(results[place])
+                    candidates[recorder] = candidate._replace(final=confirmed)
         except Abandoned:
             results = []
         # All are played before any is logged, so that an interrupt leaves the runs in step.
@@ -90,14 +97,14 @@ class Examiner:
         self._thread.submit(self._guard.unwatch)
         self._thread.shutdown()
 
-    def _play(self, candidates: dict[Recorder, Candidate]) -> list[Evaluation]:
+    def _play(self, candidates: dict[Recorder, Candidate], attempt: int = 0) -> list[Evaluation]:
         settings, first = self._learner.config.eval, next(iter(candidates.values()))
         device = self._learner.placement.device
         results = self._evaluator(
             [jax.device_put(candidate.weights, device) for candidate in candidates.values()],
             [recorder.job.config.seed for recorder in candidates],
             settings.final_episodes if first.final else settings.episodes,
-            first.frames,
+            first.frames + attempt,
             self._check_signal,
         )
         self._guard.unwatch()
