@@ -9,6 +9,7 @@ from that play, in the replay and in the emulators.
 """
 
 import argparse
+import atexit
 import contextlib
 import functools
 import importlib
@@ -163,7 +164,9 @@ class Arena:
         self.pipes = []
         for checkout in checkouts:
             ours, theirs = context.Pipe()
-            context.Process(target=_serve, args=(theirs, checkout), daemon=True).start()
+            context.Process(target=_serve, args=(theirs, checkout)).start()
+            # It ends when its pipe closes. A daemon could not have workers of its own.
+            atexit.register(ours.close)
             theirs.close()
             self.pipes.append(ours)
 

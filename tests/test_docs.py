@@ -17,9 +17,15 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def example(page):
+    trains = any("distjax.train(" in block for block in blocks(page, "python"))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * trains)
+
+
+@pytest.mark.parametrize("page", [example(page) for page in PAGES if blocks(page, "python")])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")  # which is on even offline
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
 
 

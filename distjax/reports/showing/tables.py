@@ -74,7 +74,8 @@ def _runs(comparison: Comparison) -> ReportTable:
         recipe = FILE_KINDS.get(runs[0].origin) or runs[0].settings["recipe"]
         texts = agent, games, protocol, _span(seeds), _span([run.end for run in runs]), recipe
         rows.append([Cell(text) for text in texts])
-    columns = ["Agent", "Games", "Protocol", "Seeds", "Frames", "Recipe"]
+    length = "Frames" if any(run.suite == ATARI for run in comparison.runs) else "Steps"
+    columns = ["Agent", "Games", "Protocol", "Seeds", length, "Recipe"]
     return ReportTable("compared", "Runs", "The runs that the tables count.", columns, rows)
 
 
