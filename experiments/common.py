@@ -10,6 +10,20 @@ from scipy import stats
 
 import distjax
 
+# The papers' agent in a small size, without the aids that the defaults outside Atari add.
+PLAIN = {
+    "environment.count": 16,
+    "network.hidden": 64,
+    "network.normalise_observations": False,
+    "network.normalise_returns": False,
+    "head.kappa": 1,
+    "target.n": 1,
+    "target.period": 192,
+    "replay.batch": 64,
+    "replay.steps_per_update": 4,
+    "policy.hold": 1,
+}
+
 
 def study_parser(description: str | None, seeds: int) -> argparse.ArgumentParser:
     def at_least_two(text: str) -> int:
@@ -25,7 +39,7 @@ def study_parser(description: str | None, seeds: int) -> argparse.ArgumentParser
 
 def train_seeds(recipe: str, settings: dict[str, Any], seeds: int, out: Path) -> list[distjax.Run]:
     """These networks are so small that vmapping the seeds pays on a CPU too."""
-    settings = {"devices.vmap": True, "eval.period": 0, "eval.final_episodes": 1} | settings
+    settings = {"devices.vmap": True, "eval.period": 0, "eval.final_episodes": 1} | PLAIN | settings
     return distjax.train(distjax.configure(recipe, settings, seeds=seeds, out=out), quiet=True)
 
 

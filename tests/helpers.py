@@ -25,6 +25,7 @@ TINY = {
     "replay.capacity": 4000,
     "replay.warmup": 40,
     "replay.batch": 8,
+    "replay.steps_per_update": 4,
     "target.period": 60,
     "eval.period": 200,
     "eval.episodes": 2,
@@ -99,6 +100,10 @@ def assert_clean_logs(run):
     assert evaluated[-1] == metrics[-1]["frames"]
 
 
+# So that a fresh agent's outputs are returns as they stand, as in the papers' formulas.
+UNSCALED = {"network.normalise_observations": False, "network.normalise_returns": False}
+
+
 def random_batch(spec, size, seed=0):
     rng = np.random.default_rng(seed)
     observations = rng.uniform(0, 1 / spec.scale, (2, size, *spec.observation_shape))
@@ -117,6 +122,8 @@ SMALL = {
     "replay.capacity": 1000,
     "replay.warmup": 20,
     "replay.batch": 4,
+    "replay.steps_per_update": 4,
+    "target.n": 1,
     "target.period": 20,
     "optimizer.decay": 1,
     "eval.period": 60,

@@ -29,6 +29,7 @@ def test_each_module_imports(name, monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", ["dqn", "rainbow", "nc-qr-dqn", "iqn"])
+@pytest.mark.slow
 def test_the_plain_baseline_takes_updates_with_each_kind_of_loss(recipe, monkeypatch):
     monkeypatch.setattr(baseline, "CAPACITY", 32)
     settings = {"env": atari.GAMES[0], "network.hidden": 8, "replay.batch": 2}

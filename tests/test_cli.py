@@ -23,6 +23,7 @@ def call(capsys, *arguments):
     return stop.value.code, *capsys.readouterr()
 
 
+@pytest.mark.slow
 def test_train_then_eval_on_pong(tmp_path, capsys):
     code, out, _ = call(
         capsys, "train", "rainbow", "--env", "ALE/Pong-v5", "--frames", "400", "--out", tmp_path,

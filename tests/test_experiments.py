@@ -17,6 +17,7 @@ from experiments import curves, exploration, tasks
         ("crossing", "--frames=400", "nc-qr-dqn 0 ± 0: qr-dqn is higher"),
     ],
 )
+@pytest.mark.slow
 def test_a_study_ends_in_findings_and_a_figure(
     study, budget, finding, tmp_path, capsys, monkeypatch
 ):
@@ -26,6 +27,7 @@ def test_a_study_ends_in_findings_and_a_figure(
     assert (tmp_path / f"{study}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_dltvs_bonus_finds_a_reward_that_the_same_agent_misses_without_it(
     tmp_path, capsys, monkeypatch
 ):

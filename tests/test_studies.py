@@ -41,6 +41,7 @@ def test_its_settings_are_valid_and_its_cost_is_stated(study, tmp_path):
 
 
 @each_study
+@pytest.mark.slow
 def test_it_goes_through_sweep_and_report(study, tmp_path, request):
     if study.stem != ALWAYS_TRAINED and not request.config.getoption("--studies"):
         pytest.skip("each variant compiles in a process of its own: pass --studies")

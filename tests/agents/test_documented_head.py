@@ -2,12 +2,14 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import pytest
 
 import distjax
 from tests.agents.test_distributions import KNOWN, TOLERANCE, worst_distance
 from tests.test_docs import ROOT, blocks
 
 
+@pytest.mark.slow
 def test_it_bootstraps_without_shrinking_the_distribution(tmp_path):
     (example,) = (x for x in blocks(ROOT / "docs/extending.md", "python") if "(distjax.Head)" in x)
     names = {"__name__": "__main__", "distjax": distjax, "jnp": jnp, "nn": nn}

@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import distjax
-from tests.helpers import assert_trees_close, random_batch
+from tests.helpers import UNSCALED, assert_trees_close, random_batch
 from tests.toys import RewardModel, Spread
 
 SPEC = distjax.Spec(shape=(4,), num_actions=3)
@@ -17,7 +17,9 @@ KEY = jax.random.PRNGKey(0)
 
 def build(terms, **settings):
     settings = {"network.hidden": 8, "optimizer.kind": optax.sgd(1.0), "head.atoms": 5} | settings
-    config = distjax.configure("qr-dqn", settings, env="Toy-v0", objective={"terms": terms})
+    config = distjax.configure(
+        "qr-dqn", UNSCALED | settings, env="Toy-v0", objective={"terms": terms}
+    )
     return distjax.make_agent(config, SPEC)
 
 

@@ -11,8 +11,9 @@ import rlax
 
 import distjax
 from distjax.agents.exploration.dltv import DLTV
+from distjax.agents.model import Model
 from distjax.agents.target import GreedyTarget
-from tests.helpers import assert_trees_close, assert_trees_equal, random_batch
+from tests.helpers import UNSCALED, assert_trees_close, assert_trees_equal, random_batch
 
 # Batch, actions, atoms, N′ and K all differ, so that a wrong axis cannot hide.
 SPEC = distjax.Spec(shape=(4,), num_actions=3)
@@ -21,15 +22,15 @@ KEY = jax.random.PRNGKey(0)
 HEADS = {
     "scalar": {"kappa": 1},
     "categorical": {"atoms": 7, "v_min": -2, "v_max": 3},
-    "quantile": {"atoms": 7},
-    "non-crossing": {"atoms": 7},
+    "quantile": {"atoms": 7, "kappa": 1},
+    "non-crossing": {"atoms": 7, "kappa": 1},
     "implicit": {"samples": 7, "target_samples": 5, "policy_samples": 9},
     "fqf": {"atoms": 7},
 }
 
 
 def build(kind="quantile", settings=None, **head):
-    settings = {"network.hidden": 8, "optimizer.kind": optax.sgd(1.0)} | (settings or {})
+    settings = {"network.hidden": 8, "optimizer.kind": optax.sgd(1.0)} | UNSCALED | (settings or {})
     head = {"kind": kind} | HEADS[kind] | head
     agent = distjax.make_agent(distjax.configure("dqn", settings, env="Toy-v0", head=head), SPEC)
     state, other = map(jax.jit(agent.init), jax.random.split(KEY))
@@ -121,16 +122,13 @@ def test_noise_differs_between_updates_and_between_environments(noise):
     assert np.ptp(own, axis=0).min() > 1e-3
 
 
-class Table:
+class Table(Model):
     """A model whose weights are the quantiles of every next state."""
 
     def __init__(self):
-        self.real = build("quantile", atoms=2)[0].model
+        super().__init__(**vars(build("quantile", atoms=2)[0].model))
 
-    def __getattr__(self, name):
-        return getattr(self.real, name)
-
-    def features(self, params, observations):
+    def features(self, params, observations, thresholds=None):
         return None
 
     def outputs(self, params, *args, **options):

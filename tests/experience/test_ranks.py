@@ -43,6 +43,7 @@ def test_between_rankings_a_loss_gets_the_rank_that_it_would_have_had():
 
 
 @pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.slow
 def test_the_recipe_ranks_its_replay_as_it_trains(devices):
     config = tiny(recipe="prioritized-dueling-dqn", settings={"devices.count": devices})
     assert (config.replay.priority, config.replay.beta, config.replay.beta_final) == (0.7, 0.5, 1)

@@ -108,6 +108,7 @@ def test_own_parts_by_name_are_imported_only_when_allowed(tmp_path):
     assert len(policy.evaluate(2).scores) == 2
 
 
+@pytest.mark.slow
 def test_own_parts_as_objects_resume_and_load(tmp_path):
     parts = {"network.torso": toys.Torso(5), "head.loss": toys.squared_loss}
     distjax.train(tiny(tmp_path, settings=parts))

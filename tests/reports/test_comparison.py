@@ -197,7 +197,7 @@ def test_outside_atari_scores_have_intervals_over_seeds(write_csv):
 def test_an_environment_is_the_same_with_or_without_its_module(write_run, write_csv, tmp_path):
     for seed, env in enumerate(["mine:Maze-v0", "Maze-v0", "my.other:Maze-v0", "mine:make"]):
         write_run(f"{seed}", [seed], env=env, seed=seed)
-    paths = [tmp_path / "runs", write_csv([("a", "mine:Maze-v0", 0, 1024, 7)])]
+    paths = [tmp_path / "runs", write_csv([("a", "mine:Maze-v0", 0, 1000, 7)])]
     summary = distjax.report(paths)
     assert summary["raw"]["final"] == {"a": {"Maze-v0": 7}, "dqn": {"Maze-v0": 1, "mine:make": 3}}
     assert said(summary, "Maze-v0 is taken to be the same", "mine, my.other")

@@ -100,7 +100,7 @@ def test_game_sets(tmp_path, name, size):
         ("[11, 21]", "11\n[slurm]\ntime = '2:30'", "time takes"),
         ("[11, 21]", "11\n[[variants]]\nrecipe = 'c51'\ntarget.n = 2", "give each a name"),
         ("seeds = 2", "seeds = 4000\ntarget.n = [1, 2, 3, 4]", "at most 100,000 runs"),
-        ('"Breakout"', '"tests.toys:Known-v0"', "c51 head.atoms=11 on .*--head.v-min"),
+        ('"Breakout"', '"Pendulum-v1"', "head.atoms=11 on Pendulum-v1: .*continuous"),
     ],
 )
 def test_any_bad_run_stops_the_sweep_before_it_starts(tmp_path, old, new, message):

@@ -37,6 +37,7 @@ def as_accelerator(monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", ["rainbow", "nc-qr-dqn", "iqn", "quick"])
+@pytest.mark.slow
 def test_an_accelerators_branches_learn_what_the_cpus_do(recipe, as_accelerator):
     settings = {"environment.count": 8, "network.hidden": 64, "replay.capacity": 400}
     settings |= {"replay.warmup": 64, "replay.batch": 8, "optimizer.kind": optax.sgd(1e-3)}
@@ -79,6 +80,7 @@ class Card:
         return {"bytes_limit": self.free + 1000, "bytes_in_use": 1000}
 
 
+@pytest.mark.slow
 def test_a_card_vmaps_as_many_seeds_as_its_memory_holds(tmp_path, monkeypatch, capsys):
     learner, first_device = Learner(*resolve(small(None))[:2]), jax.local_devices()[:1]
     card = Card(2.5 * memory.memory_budget(learner, learner.compile_ahead().values()).needed)

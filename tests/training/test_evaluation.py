@@ -43,6 +43,7 @@ def test_an_idle_emulator_leaves_the_others_as_they_would_be():
 
 
 @pytest.mark.parametrize("backend", ["envpool", "ale"])
+@pytest.mark.slow
 def test_seeds_played_together_score_as_they_do_alone(backend):
     config, spec, _ = resolve(
         distjax.configure("quick", BREAKOUT, environment={"backend": backend})
@@ -56,6 +57,7 @@ def test_seeds_played_together_score_as_they_do_alone(backend):
     assert len({length for result in together for length in result.lengths}) > 2
 
 
+@pytest.mark.slow
 def test_training_goes_on_during_an_evaluation_and_the_run_is_the_same(tmp_path, monkeypatch):
     def train(name, cores):
         monkeypatch.setattr(examiner, "usable_cores", lambda: cores)

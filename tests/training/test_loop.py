@@ -22,7 +22,7 @@ def test_a_run_folder_holds_what_the_docs_say(tmp_path):
     record = json.loads((tmp_path / "config.json").read_text())
     assert (record["format_version"], record["name"]) == (3, "mine")
     assert record["versions"]["jax"] == jax.__version__
-    assert (record["head"]["v_min"], record["head"]["v_max"]) == pytest.approx((0, 100))
+    assert (record["head"]["v_min"], record["head"]["v_max"]) == (None, None)  # they follow
     assert {"loss", "q", "gradient_norm", "edge_mass", "sigma/value_hidden"} < set(
         run.metrics()[-1]
     )
@@ -53,12 +53,14 @@ def test_the_same_seed_gives_the_same_run_whenever_it_saves_or_evaluates(tmp_pat
     assert first.episodes() == second.episodes() != other.episodes()
 
 
+@pytest.mark.slow
 def test_rainbow_learns_cartpole(tmp_path):
     run = distjax.train(distjax.configure("rainbow", env="CartPole-v1", frames="30k", out=tmp_path))
     assert run.evaluations()[-1]["mean"] > 150
 
 
 @pytest.mark.parametrize("envs", [1, 3, 8])
+@pytest.mark.slow
 def test_updates_and_target_copies_do_not_depend_on_the_environments(envs):
     settings = {"environment.count": envs, "target.period": 1200, "network.torso": "mlp"}
     with warm_driver(tiny(recipe="dqn", settings=settings)) as (driver, _):
@@ -131,8 +133,8 @@ def test_a_score_is_a_whole_games_and_unclipped():
     game = [step(0, first=True), step(4), step(7, life_lost=True), step(1, life_lost=True)]
     board = Scoreboard(1)
     for _ in range(2):
-        assert not any(map(board.add, game))
-        assert board.add(step(20, terminated=True)) == [(0, 32, 4)]
+        assert not any(board.add(one, {}) for one in game)
+        assert board.add(step(20, terminated=True), {}) == [(0, 32, 4, {})]
 
 
 @pytest.mark.parametrize(("clip", "reward"), [(True, 1), (False, 7)])
@@ -161,14 +163,12 @@ def test_a_loss_that_is_not_finite_stops_the_run_with_good_weights(tmp_path):
     [
         ({"env": "Pnog"}, "did you mean Pong"),
         ({"env": "Pendulum-v1"}, "continuous"),
-        ({"env": "tests.toys:Known-v0"}, "--head.v-min and --head.v-max"),
-        ({"env": "Pong", "environment.clip_rewards": False}, "--head.v-min and --head.v-max"),
         (
             {"env": "Pong", "replay.capacity": "900M"},
             r"will not fit .* --replay.capacity \d+ would",
         ),
         ({"env": "CartPole-v1", "network.torso": "nature"}, "needs images"),
-        ({"replay.capacity": 5}, "at least 20"),
+        ({"replay.capacity": 5}, "at least 28"),
         ({"network.torso": "tests.toys:Nothing"}, "has no 'Nothing'"),
         ({"optimizer.kind": "tests.toys:squared_loss"}, "must be an optimiser"),
         ({"head.loss": "math:sqrt"}, "fails with your --head.loss: TypeError"),

@@ -167,6 +167,7 @@ class Licensed(toys.Pictures):
         Licensed.taken -= 1
 
 
+@pytest.mark.slow
 def test_a_simulator_that_opens_only_once_is_trained_and_evaluated(tmp_path):
     env = register(Licensed, seats=1)
     with pytest.raises(distjax.ConfigError, match=r"--environment\.count 1"):

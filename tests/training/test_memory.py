@@ -17,6 +17,7 @@ def test_the_needs_of_an_update_come_from_the_compiler(tmp_path):
 
 
 @pytest.mark.parametrize(("room", "at_once"), [(1.1, 1), (2.1, 2)])
+@pytest.mark.slow
 def test_seeds_that_do_not_fit_together_take_turns(tmp_path, monkeypatch, capsys, room, at_once):
     """There are two devices, which share the host's memory."""
     config = small(tmp_path, seeds=5, devices={"vmap": True})

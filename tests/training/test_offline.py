@@ -48,6 +48,7 @@ def source(tmp_path_factory):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pong"])
+@pytest.mark.slow
 def test_the_data_are_the_transitions_of_a_ring_that_has_wrapped(env, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SLAB_BYTES", 200 if env == "CartPole-v1" else 100_000)
     settings = SMALL | {"replay.capacity": 50, "environment.max_steps": 9, "network.torso": "mlp"}
@@ -64,6 +65,7 @@ def test_the_data_are_the_transitions_of_a_ring_that_has_wrapped(env, tmp_path, 
     assert len(found - expected) <= 2 * (run.spec.stack - 1)
 
 
+@pytest.mark.slow
 def test_an_offline_run_is_an_ordinary_run_and_resumes_bit_for_bit(source, tmp_path):
     before, settings = contents(source.path), OFFLINE | {"replay.priority": 0.5, "horizon": 200}
     whole = distjax.train(offline(source.path, tmp_path / "whole", settings, frames=200))
@@ -146,6 +148,7 @@ def test_minaris_episodes_give_each_n_step_transition_once(write_minari):
     }
 
 
+@pytest.mark.slow
 def test_data_without_an_environment_train_a_policy_that_keeps_to_them(write_minari, tmp_path):
     """Each state shows one action, which costs 1. Only CQL keeps from the one never tried."""
     episodes = [([state, 8], [5 + state % 2], [-1], True) for state in range(6)]

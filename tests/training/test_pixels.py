@@ -38,6 +38,7 @@ gym.register("Corners-v0", Corners)
 
 
 @pytest.mark.parametrize("torso", ["nature", "patches"])
+@pytest.mark.slow
 def test_an_agent_learns_where_the_square_is(torso, tmp_path):
     settings = {
         "env": "Corners-v0",

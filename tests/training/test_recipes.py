@@ -34,8 +34,16 @@ MIXES = [
 ]
 
 
+def case(recipe, settings):
+    """Each compiles a program of its own, so `make test` takes one for each family of heads."""
+    is_quick = recipe in ("dqn", "rainbow", "iqn") and not settings
+    return pytest.param(recipe, settings, marks=[] if is_quick else pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
-    ("recipe", "settings"), [(recipe, {}) for recipe in distjax.RECIPES] + MIXES, ids=str
+    ("recipe", "settings"),
+    [case(recipe, {}) for recipe in distjax.RECIPES] + [case(*mix) for mix in MIXES],
+    ids=str,
 )
 def test_it_updates_on_atari_and_lowers_for_accelerators(recipe, settings):
     with driven(distjax.configure(recipe, SMALL | settings)) as driver:
@@ -63,6 +71,7 @@ def test_it_updates_on_atari_and_lowers_for_accelerators(recipe, settings):
 
 
 @pytest.mark.parametrize("recipe", ["rainbow", "iqn"])
+@pytest.mark.slow
 def test_bfloat16_follows_float32(recipe):
     def gradient(precision):
         settings = {"network.precision": precision, "optimizer.kind": optax.sgd(1.0)}

@@ -163,6 +163,7 @@ def test_an_evaluation_that_a_signal_interrupts_is_played_on_resuming(run, monke
     assert_clean_logs(distjax.train(tiny(run.path, horizon=None, frames=800)))
 
 
+@pytest.mark.slow
 def test_a_live_run_is_locked_and_sigterm_saves_it(tmp_path):
     settings, run = {"frames": "10M", "env": "tests.toys:Slow-v0"}, distjax.Run(tmp_path)
     with start(tmp_path, settings) as process:
@@ -177,6 +178,7 @@ def test_a_live_run_is_locked_and_sigterm_saves_it(tmp_path):
     assert run.progress().frames == run.metrics()[-1]["frames"] > 0
 
 
+@pytest.mark.slow
 def test_a_stalled_run_saves_and_exits(tmp_path):
     settings = {"env": "tests.toys:Fragile-v0", "checkpoint.stall_seconds": 20}
     process = start(tmp_path, settings, env=os.environ | {"FRAGILE": "hang"})
@@ -190,6 +192,7 @@ def test_a_stalled_run_saves_and_exits(tmp_path):
     assert distjax.load(tmp_path).frames == 8
 
 
+@pytest.mark.slow
 def test_kill_9_at_random_moments(tmp_path, request):
     """`pytest tests/training/test_resume.py -k kill --kills 20` is the long form."""
     kills, rng, run = request.config.getoption("--kills"), random.Random(0), distjax.Run(tmp_path)

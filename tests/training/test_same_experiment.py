@@ -68,6 +68,7 @@ class Stretched(distjax.Head):
         ("head.kind", Stretched, 1.0, 2.0),
     ],
 )
+@pytest.mark.slow
 def test_a_part_is_known_by_what_it_computes(tmp_path, path, make, first, second):
     distjax.train(small(tmp_path, settings={path: make(first)}))
     before = contents(tmp_path)
@@ -206,9 +207,9 @@ def test_the_same_command_goes_on_after_the_defaults_have_changed(tmp_path, monk
     for run in distjax.train(small(tmp_path, settings=settings)):
         earlier = run.config
     shutil.rmtree(run.path)  # as if the second seed had not begun
-    new = {"optimizer.learning_rate": 0.5, "target.n": 2, "head.kind": "categorical"}
+    new = {"optimizer.learning_rate": 0.5, "target.gamma": 0.5, "head.kind": "categorical"}
     monkeypatch.setattr(build, "OUTSIDE_ATARI", build.OUTSIDE_ATARI | new)
-    with pytest.warns(UserWarning, match=r"not today's defaults .*--target\.n 1"):
+    with pytest.warns(UserWarning, match=r"not today's defaults .*--target\.gamma 0.99"):
         runs = distjax.train(small(tmp_path, settings=settings, frames=160), quiet=True)
     for run in runs:
         assert run.progress().frames == 160
@@ -247,6 +248,7 @@ def test_a_run_of_format_1_goes_on_with_its_own_settings_and_keeps_its_logs(tmp_
         distjax.train(distjax.Run(tmp_path / "b").config)
 
 
+@pytest.mark.slow
 def test_an_extended_run_learns_as_a_fresh_one_does(tmp_path):
     for frames in ("2k", "30k"):
         run = distjax.train(

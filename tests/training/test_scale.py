@@ -26,6 +26,7 @@ from tests.helpers import (
 from tests.training.sharding_checks import check_importance_weights, check_update
 
 
+@pytest.mark.slow
 def test_vmapped_seeds_are_the_runs_that_they_would_be_alone(tmp_path):
     """Three seeds on two devices: a pair vmapped on one, and a single on the other."""
     settings = {"frames": 120, "checkpoint.snapshots": 100}
@@ -53,6 +54,7 @@ def test_vmapped_seeds_are_the_runs_that_they_would_be_alone(tmp_path):
 
 
 @pytest.mark.parametrize("vmap", [False, True])
+@pytest.mark.slow
 def test_a_seed_that_diverges_does_not_stop_the_others(tmp_path, vmap):
     settings = {"env": "tests.toys:Unlucky-v0", "frames": 1000, "devices.vmap": vmap}
     settings |= {"head.kind": "quantile"}
@@ -103,6 +105,7 @@ def assert_learnt_the_arms(run):
     np.testing.assert_allclose(values[0], [1, 2], atol=0.5)
 
 
+@pytest.mark.slow
 def test_two_devices_learn_and_resume(tmp_path):
     distjax.train(tiny(tmp_path, settings=ARMS, frames=1000))
     assert_learnt_the_arms(distjax.train(tiny(tmp_path, settings=ARMS, frames=3000)))
@@ -131,6 +134,7 @@ def finish(processes, exit_code):
     return outputs
 
 
+@pytest.mark.slow
 def test_two_hosts_learn_stop_together_and_resume(tmp_path):
     def launch(hosts, environment):
         return start(tmp_path, ARMS | hosts | {"frames": 3000}, env=environment)
@@ -150,6 +154,7 @@ def test_two_hosts_learn_stop_together_and_resume(tmp_path):
     assert_trees_equal(distjax.follow(run).frames, np.array([100, 3000]))
 
 
+@pytest.mark.slow
 def test_two_hosts_take_the_update_and_the_weights_of_one():
     def launch(hosts, environment):
         command = [sys.executable, "-m", "tests.training.sharding_checks", json.dumps(hosts)]

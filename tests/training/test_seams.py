@@ -24,6 +24,7 @@ def stored(run, part, like):
     return load_tree(run.checkpoints()[-1].path / part, like, "")
 
 
+@pytest.mark.slow
 def test_own_terms_and_an_explorer_are_logged_saved_resumed_and_labelled(tmp_path):
     distjax.train(small(tmp_path, settings=OWN))
     run = distjax.train(small(tmp_path, settings=OWN, frames=200))

@@ -93,6 +93,7 @@ def test_the_global_generators_are_seeded_and_given_back(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "nested"])
+@pytest.mark.slow
 def test_a_policy_plays_in_the_users_own_loop(tmp_path, name):
     name = register(Slips, space=NESTED) if name == "nested" else name
     run, env = distjax.train(small(tmp_path, name)), gym.make(name, disable_env_checker=True)

@@ -18,6 +18,7 @@ from tests.helpers import assert_trees_close, driven, tiny
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_steps_updates_are_those_of_one_at_a_time(recipe, settings):
     with driven(tiny(None, recipe, settings | {"optimizer.learning_rate": 0.02}), 1) as driver:
         state, step = driver.learner.state, driver.learner.step

@@ -30,6 +30,7 @@ def untrained(config):
 
 
 @pytest.mark.parametrize(("kind", "env"), HEADS.items())
+@pytest.mark.slow
 def test_every_head_is_filmed(kind, env, tmp_path, monkeypatch):
     settings = {"head.kind": kind, "environment.max_steps": 6, "eval.final_episodes": 1}
     settings |= {"env": env, "frames": 1, "network.torso": "mlp"}

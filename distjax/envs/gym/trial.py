@@ -1,5 +1,6 @@
 """Plays a few steps of an environment, to see that it works, has masks, or is slow."""
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +18,6 @@ from distjax.envs.gym.stream import GymnasiumStream
 
 # A faster step gains less from worker processes than it costs to start them and talk to them.
 SLOW_STEP_SECONDS = 5e-4
-TIMED_STEPS = 3
 
 
 class Trial(NamedTuple):
@@ -40,13 +40,16 @@ def try_out(name: str, entry: EnvSpec, settings: EnvironmentSettings) -> Trial:
 def _try_out(name: str, entry: EnvSpec, settings: EnvironmentSettings) -> Trial:
     with GymnasiumStream(name, entry, settings, [1]) as stream:
         try:
-            is_slow = _steps_are_slow(stream)
+            is_slow = _first_step_is_slow(stream)
         except UnexpectedMask:
             raise
         except DistjaxError as error:
             raise ConfigError(str(error)) from None
         except Exception as error:
             raise UserCodeError(f"{name} fails on its first step", error) from error
+        # A first step may be slow for loading its code. A fault after it is training's to report.
+        with contextlib.suppress(Exception):
+            is_slow = is_slow and all(_first_step_is_slow(stream) for _ in range(2))
     notes = []
     if stream.removed:
         notes.append(
@@ -69,18 +72,12 @@ def _try_out(name: str, entry: EnvSpec, settings: EnvironmentSettings) -> Trial:
     return Trial(replace(settings, workers=workers), stream.spec, note, space_to_json(stream.space))
 
 
-def _steps_are_slow(stream: GymnasiumStream) -> bool:
-    """One quick step settles it, since a first one may be slow for loading its code."""
+def _first_step_is_slow(stream: GymnasiumStream) -> bool:
     stream.reset()
-    for _ in range(TIMED_STEPS):
-        started = time.perf_counter()
-        stream.send(stream.masks.argmax(axis=-1))
-        step = stream.recv()
-        if time.perf_counter() - started < SLOW_STEP_SECONDS:
-            return False
-        if step.terminated[0] or step.truncated[0]:
-            stream.reset()
-    return True
+    started = time.perf_counter()
+    stream.send(stream.masks.argmax(axis=-1))
+    stream.recv()
+    return time.perf_counter() - started >= SLOW_STEP_SECONDS
 
 
 def _pickling_problem(entry: EnvSpec) -> str | None:
