@@ -19,6 +19,7 @@ PLAIN = {
     "head.kappa": 1,
     "target.n": 1,
     "target.period": 192,
+    "optimizer.learning_rate": 2e-3,
     "replay.batch": 64,
     "replay.steps_per_update": 4,
     "policy.hold": 1,

@@ -10,7 +10,7 @@ import distjax
 from experiments.common import describe, higher, plot_interval, study_parser, train_seeds
 
 AGENTS = {
-    "ε-greedy": ("qr-dqn", {"policy.epsilon": 0.01}),
+    "ε-greedy": ("qr-dqn", {"policy.epsilon": 0.01, "policy.epsilon_steps": 20_000}),
     "noisy layers": ("qr-dqn", {"network.noise": "factorised", "policy.epsilon": 0}),
     "DLTV": ("qr-dqn-dltv", {}),
     "DLTV, non-crossing": ("nc-qr-dqn-dltv", {}),

@@ -193,7 +193,7 @@ OUTSIDE_ATARI: Settings = {
     "target.n_final": 1,
     "target.period": 512,
     "optimizer.kind": "adam",
-    "optimizer.learning_rate": 2e-3,
+    "optimizer.learning_rate": 4e-3,
     "optimizer.eps": 1e-5,
     "optimizer.max_norm": 10,
     "optimizer.decay": 0.01,
@@ -202,7 +202,7 @@ OUTSIDE_ATARI: Settings = {
     "replay.batch": 128,
     "replay.steps_per_update": 8,
     "replay.shift": 0,
-    "policy.epsilon_steps": 20_000,
+    "policy.epsilon_steps": 30_000,
     "policy.neutral_share": 0.5,
     "eval.period": 20_000,
     "eval.episodes": 10,
@@ -211,7 +211,7 @@ OUTSIDE_ATARI: Settings = {
 # Where the recipe has random actions at all.
 EPSILON_OUTSIDE_ATARI: Settings = {"policy.epsilon": 0.05, "policy.hold": 16}
 # Changes to those, by the largest image that the agent sees.
-SMALL_GRIDS: Settings = {}
+SMALL_GRIDS: Settings = {"optimizer.learning_rate": 1e-3, "replay.batch": 64}
 LARGE_IMAGES: Settings = {
     "network.hidden": 256,
     "optimizer.learning_rate": 5e-4,
