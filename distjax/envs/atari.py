@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distjax.config.games import rom_name
-from distjax.config.machine import usable_cores
 from distjax.config.settings import MAX_COUNT, EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs.stream import Stream, VectorStep
+from distjax.machine import usable_cores
 
 SIDE = 84
 SCREEN = (210, 160, 3)
@@ -20,7 +20,7 @@ STACK = 4
 
 
 @dataclass(frozen=True)
-class Rules:
+class AtariProtocol:
     """The settings in which the `classic` and `sticky` protocols differ."""
 
     repeat_probability: float
@@ -29,9 +29,9 @@ class Rules:
 
 
 PROTOCOLS = {
-    "classic": Rules(repeat_probability=0.0, max_noops=30, reports_lives=True),
+    "classic": AtariProtocol(repeat_probability=0.0, max_noops=30, reports_lives=True),
     # 1 makes the start fixed on both back ends; envpool crashes on 0.
-    "sticky": Rules(repeat_probability=0.25, max_noops=1, reports_lives=False),
+    "sticky": AtariProtocol(repeat_probability=0.25, max_noops=1, reports_lives=False),
 }
 
 
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 class AtariStream(Stream):
     """Works out where episodes and lives end, in one place so that the back ends agree."""
 
-    def __init__(self, pool: Any, count: int, rules: Rules, max_steps: int) -> None:
+    def __init__(self, pool: Any, count: int, rules: AtariProtocol, max_steps: int) -> None:
         num_actions = int(pool.single_action_space.n)
         spec = Spec((SIDE, SIDE), num_actions, "image", "uint8", stack=STACK, scale=1 / 255)
         super().__init__(spec, count)
@@ -102,7 +102,9 @@ class AtariStream(Stream):
 class EnvpoolStream(AtariStream):
     """Atari on envpool."""
 
-    def __init__(self, game: str, rules: Rules, max_steps: int, seeds: Sequence[int]) -> None:
+    def __init__(
+        self, game: str, rules: AtariProtocol, max_steps: int, seeds: Sequence[int]
+    ) -> None:
         import envpool
 
         pool = envpool.make_gymnasium(
@@ -139,7 +141,12 @@ class AleStream(AtariStream):
     """Atari on ale-py's vector environment. With `colour`, frames are the console's own screen."""
 
     def __init__(
-        self, game: str, rules: Rules, max_steps: int, seeds: Sequence[int], colour: bool = False
+        self,
+        game: str,
+        rules: AtariProtocol,
+        max_steps: int,
+        seeds: Sequence[int],
+        colour: bool = False,
     ) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
@@ -170,7 +177,7 @@ class AleStream(AtariStream):
         return Outcome(stacks, reward, game_over, info["lives"])
 
 
-def _common_options(rules: Rules, count: int) -> dict[str, Any]:
+def _common_options(rules: AtariProtocol, count: int) -> dict[str, Any]:
     """The options that both libraries spell alike."""
     return {
         "num_envs": count,

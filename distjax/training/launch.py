@@ -10,10 +10,10 @@ import jax
 from distjax.agents.fingerprint import part_fingerprints
 from distjax.config.errors import ConfigError, RunError
 from distjax.config.games import find_game
-from distjax.config.machine import usable_cores
 from distjax.config.settings import Config
 from distjax.config.values import chosen, replace
 from distjax.envs import CannotOpen
+from distjax.machine import usable_cores
 from distjax.runs import resuming, set_aside
 from distjax.runs.archive import Archive, numbered
 from distjax.runs.lock import lock

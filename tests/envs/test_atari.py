@@ -8,7 +8,7 @@ from distjax.config.games import ATARI_57, rom_name
 from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs import describe
-from distjax.envs.atari import AleStream, EnvpoolStream, Rules
+from distjax.envs.atari import AleStream, AtariProtocol, EnvpoolStream
 
 FIRE = 1
 both_backends = pytest.mark.parametrize("backend", ["envpool", "ale"])
@@ -62,8 +62,10 @@ def test_the_back_ends_give_the_same_frames_raw_rewards_and_lives():
         return [np.concatenate(field) for field in zip(*steps, strict=True)]
 
     # ale-py draws 0 or 1 no-ops here, and this seed draws 1.
-    ale = play_from_one_noop(AleStream("SpaceInvaders", Rules(0, 2, True), 999, [3]))
-    envpool = play_from_one_noop(EnvpoolStream("SpaceInvaders", Rules(0, 1, True), 999, [3]))
+    ale = play_from_one_noop(AleStream("SpaceInvaders", AtariProtocol(0, 2, True), 999, [3]))
+    envpool = play_from_one_noop(
+        EnvpoolStream("SpaceInvaders", AtariProtocol(0, 1, True), 999, [3])
+    )
     for ours, theirs in zip(ale, envpool, strict=True):
         np.testing.assert_array_equal(ours, theirs)
     _, reward, *_, life_lost = ale

@@ -135,7 +135,7 @@ def test_a_folder_cannot_make_its_code_run(run, tmp_path, monkeypatch):
     assert "planted" not in sys.modules
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_folder_of_each_format_opens_whole(tmp_path, version):
     shutil.unpack_archive(FIXTURES / f"format-{version}.zip", tmp_path)
     run = distjax.Run(tmp_path)

@@ -9,12 +9,12 @@ import cloudpickle
 from gymnasium.envs.registration import EnvSpec
 
 from distjax.config.errors import ConfigError, DistjaxError, UserCodeError, one_line
-from distjax.config.machine import usable_cores
 from distjax.config.settings import EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs.gym.masks import UnexpectedMask
 from distjax.envs.gym.spaces import space_to_json
 from distjax.envs.gym.stream import GymnasiumStream
+from distjax.machine import usable_cores
 
 # A faster step gains less from worker processes than it costs to start them and talk to them.
 SLOW_STEP_SECONDS = 5e-4

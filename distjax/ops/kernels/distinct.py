@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
-from distjax.config.machine import usable_cores
+from distjax.machine import usable_cores
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.convolution import convolve
 from distjax.ops.kernels.loops import make_kernel

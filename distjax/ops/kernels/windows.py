@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped, UInt32
 
-from distjax.config.machine import usable_cores
+from distjax.machine import usable_cores
 from distjax.ops.kernels.loops import list_true
 from distjax.ops.kernels.rows import look_up, take_rows
 

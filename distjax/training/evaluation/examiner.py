@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 
 from distjax.config.games import find_game
-from distjax.config.machine import usable_cores
 from distjax.config.settings import NO_ENV
+from distjax.machine import usable_cores
 from distjax.runtime import hosts
 from distjax.runtime.display import Display, count, score
 from distjax.runtime.signals import Guard
