@@ -22,12 +22,13 @@ KNOWN = SHORT | {
     "optimizer.learning_rate": 5e-3,
 }
 # Every probability is a multiple of 1/8 and every return of 1/2, so these heads can be exact.
+# FQF's fractions keep moving about a jump, which costs it some atoms.
 HEADS = {
     "categorical": {"atoms": 17, "v_min": -4, "v_max": 4},
     "quantile": {"atoms": 8, "kappa": 0},
     "non-crossing": {"atoms": 8, "kappa": 0},
     "implicit": {"kappa": 0, "samples": 16, "policy_samples": 32},
-    "fqf": {"atoms": 8, "kappa": 0},
+    "fqf": {"atoms": 16, "kappa": 0},
 }
 TOLERANCE = 0.15
 
@@ -85,13 +86,12 @@ def test_cvar_takes_the_safe_arm_and_neutrality_the_risky_one(tmp_path, kind):
     assert distjax.load(run, {"policy.risk": "neutral"}).act([0]).item() == 1
 
 
-def test_fqf_moves_its_fractions_to_where_equal_ones_cannot_fit(tmp_path):
-    """Three equal atoms are over 0.4 from SKEWED in W₁, and three weighted ones can be exact."""
+def test_fqf_moves_its_fractions_to_a_tail_that_equal_ones_cannot_see(tmp_path):
+    """An eighth of SKEWED is at 4. The last of three equal atoms is the 5/6 quantile, which is 1."""
 
-    def distance(rate):
+    def last_atom(rate):
         head = {"kind": "fqf", "atoms": 3, "kappa": 0, "fraction_rate": rate}
-        locations, weights = learnt(tmp_path / str(rate), head)
-        return distjax.wasserstein(locations[1, 0], SKEWED[0], 1, weights[1, 0], SKEWED[1])
+        return [float(x[1, 0, -1]) for x in learnt(tmp_path / str(rate), head)]
 
-    assert distance(0) > 0.4
-    assert distance(1e-4) < 0.3
+    assert last_atom(0) == pytest.approx([1, 1 / 3], abs=0.1)
+    assert last_atom(3e-5) == pytest.approx([4, 1 / 8], abs=0.1)
