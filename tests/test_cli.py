@@ -111,6 +111,7 @@ def test_recipes(capsys):
     assert "6.25e-05" in call(capsys, "recipes", "rainbow")[1]
 
 
+@pytest.mark.slow
 def test_bench(tmp_path, capsys):
     arguments = "bench", "rainbow", *FLAGS, "--seconds", "0.2"
     code, out, _ = call(capsys, *arguments, "--json", "--trace", tmp_path)
@@ -132,6 +133,7 @@ def test_bench_prints_a_slow_step_without_an_exponent():
     assert list(map(milliseconds, (0.0903, 35.71, 7990.2))) == ["0.0903", "35.7", "7,990"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_the_name_as_text(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "distjax", "train", "rainbow", *FLAGS, "--name=[/b]"]

@@ -161,6 +161,7 @@ def test_too_small_a_capacity_is_refused():
         Replay(STACKED, capacity=100, envs=16, n=3)
 
 
+@pytest.mark.slow
 def test_a_frame_past_two_gigabytes_reads_back():
     spec, rows = Spec((84, 84), 2, "image", "uint8", stack=4), 19_100
     ring = jax.jit(frames.empty_ring, static_argnums=(0, 1, 2))(spec, rows, 16)

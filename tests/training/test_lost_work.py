@@ -135,6 +135,7 @@ def test_a_run_extended_too_far_can_be_ended_sooner(tmp_path):
     assert (run.config.frames, run.config.horizon, run.progress().finished) == (120, 120, True)
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_kills_the_process_costs_no_training(tmp_path):
     code = f"""
 import os, distjax
@@ -244,6 +245,7 @@ def test_without_flock_a_lock_names_its_file_and_lapses(tmp_path, monkeypatch):
     assert distjax.train(small(tmp_path)).progress().finished
 
 
+@pytest.mark.slow
 def test_a_save_that_the_disk_refuses_is_one_line(tmp_path):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

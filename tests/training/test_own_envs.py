@@ -68,6 +68,7 @@ def test_other_units_give_the_same_agent(recipe, settings):
 
 
 @pytest.mark.parametrize("unit", [-3000, 0.001])
+@pytest.mark.slow
 def test_a_categorical_support_follows_the_returns(unit, tmp_path):
     run = distjax.train(short(tmp_path, Signal(unit), {"policy.epsilon": 1}, "c51"), quiet=True)
     returns = distjax.load(run).distribution([[1, 0, 0, 0]])
@@ -80,6 +81,7 @@ def test_a_categorical_support_follows_the_returns(unit, tmp_path):
 
 
 @pytest.mark.parametrize("env", [own_envs.MaskInInfo, own_envs.MaskByMethod])
+@pytest.mark.slow
 def test_masks_hold_in_training_and_a_policy_insists_on_them(env, tmp_path):
     run = distjax.train(short(tmp_path, env, {"eval.epsilon": 0.5}), quiet=True)
     policy, cues = distjax.load(run, env=env), np.eye(3, 4)
@@ -162,6 +164,7 @@ def test_each_image_has_a_torso_and_actions_have_dimensions(tmp_path):
     assert env.step(policy.act([observation])[0])[1] == 1
 
 
+@pytest.mark.slow
 def test_stacked_frames_give_a_memory(tmp_path):
     run = distjax.train(short(tmp_path, own_envs.Delayed, {"environment.stack": 2}), quiet=True)
     assert score(run) == 10

@@ -78,6 +78,7 @@ def test_a_part_is_known_by_what_it_computes(tmp_path, path, make, first, second
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_report_pools_only_seeds_with_the_same_code(tmp_path):
     for seed, rate in enumerate([0.01, 0.01, 0.02]):
         distjax.train(

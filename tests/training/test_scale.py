@@ -65,6 +65,7 @@ def test_a_seed_that_diverges_does_not_stop_the_others(tmp_path, vmap):
 
 
 @pytest.mark.parametrize("head", ["categorical", "implicit"])
+@pytest.mark.slow
 def test_the_update_on_two_devices_is_the_update_on_one(head):
     check_update(tiny(settings={"devices.count": 2, "head.kind": head}))
 

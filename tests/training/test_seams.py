@@ -100,6 +100,7 @@ def test_runs_that_differ_in_numbers_compile_once_and_still_differ(tmp_path, cap
         ("dqn", "policy.explorer", ("boltzmann", "boltzmann(temperature=2)")),
     ],
 )
+@pytest.mark.slow
 def test_other_processes_find_the_same_programs_in_the_cache(recipe, path, values):
     def programs(value):
         with driven(tiny(None, recipe, {path: value})) as driver:
