@@ -1,5 +1,6 @@
 """Rewrites a traced function in the few plain operations that a converter to ONNX knows."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
+
+from distjax.config.errors import ConfigError
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _HINTS = ("optimization_barrier", "stop_gradient", "copy")
@@ -69,6 +72,19 @@ def _pad(x: Any, value: Any, padding_config: Any) -> list[Any]:
     return [x]
 
 
+def _max_pool(
+    x: Any, window_dimensions: Any, window_strides: Any, padding: Any, **dilations: Any
+) -> list[Any]:
+    if any(set(factors) != {1} for factors in dilations.values()):
+        raise ConfigError("this agent cannot be written as ONNX: it has a dilated max-pool")
+    (x,) = _pad(x, np.array(-np.inf, x.dtype), [(*edges, 0) for edges in padding])
+    for axis, (size, stride) in enumerate(zip(window_dimensions, window_strides, strict=True)):
+        span = x.shape[axis] - size + 1
+        shifted = [jax.lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(size)]
+        x = functools.reduce(jax.lax.max, shifted)
+    return [x]
+
+
 def _reads_no_sequence(body: Any, inputs: list[Any]) -> bool:
     """Whether a scan only repeats its body on what it carries, as a bisection does."""
     shapes = [x.shape for x in body.in_avals]
@@ -87,6 +103,8 @@ def _scan(*inputs: Any, jaxpr: Any, length: int, **_: Any) -> list[Any]:
 # jax2onnx lacks these operations, or has them only for a fixed batch size.
 _REWRITES: dict[str, Callable[..., list[Any]]] = {
     "pad": _pad,
+    "reduce_window_max": _max_pool,
+    "stack": lambda *xs, axis: [jnp.concatenate([jnp.expand_dims(x, axis) for x in xs], axis)],
     "rem": lambda x, y: [x - y * (x / y).astype(jnp.int32)],
     "unstack": lambda x, axis: [
         jax.lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])

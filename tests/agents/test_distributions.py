@@ -87,7 +87,7 @@ def test_cvar_takes_the_safe_arm_and_neutrality_the_risky_one(tmp_path, kind):
 
 
 def test_fqf_moves_its_fractions_to_a_tail_that_equal_ones_cannot_see(tmp_path):
-    """An eighth of SKEWED is at 4. The last of three equal atoms is the 5/6 quantile, which is 1."""
+    """An eighth of SKEWED is at 4. The last of three equal atoms is its 5/6 quantile, 1."""
 
     def last_atom(rate):
         head = {"kind": "fqf", "atoms": 3, "kappa": 0, "fraction_rate": rate}
