@@ -12,6 +12,7 @@ from distjax.config.parts import HEADS, is_own
 from distjax.config.recipes import (
     EPSILON_OUTSIDE_ATARI,
     LARGE_IMAGES,
+    ONE_STEP,
     OUTSIDE_ATARI,
     RECIPES,
     SMALL_GRIDS,
@@ -99,10 +100,10 @@ def _suiting_the_parts(asked: Config, atari: bool) -> dict[str, Any]:
     if not asked.network.normalise_observations:
         found["environment.keep_normalisers"] = True
     if asked.data and not atari:  # the later steps of a return were another policy's
-        found["target.n"] = 1
+        found |= ONE_STEP
     if parse_risk(asked.policy.risk)[0] == EPISODE_CVAR:
         # The later steps of an n-step return were chosen for another threshold.
-        found |= {"network.threshold_input": True, "target.n": 1}
+        found |= {"network.threshold_input": True} | ONE_STEP
     return found
 
 

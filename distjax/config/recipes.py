@@ -13,6 +13,7 @@ class Recipe(NamedTuple):
     outside_atari: Settings = {}  # noqa: RUF012
 
 
+ONE_STEP: Settings = {"target.n": 1, "target.n_final": None}
 _DQN: Settings = {
     "optimizer.kind": "rmsprop",
     "optimizer.eps": 0.01 / 32**2,
@@ -157,9 +158,7 @@ RECIPES = {
     "rainbow-no-double": Recipe("Rainbow without double Q", _RAINBOW | {"target.double": False}),
     "rainbow-no-priority": Recipe("Rainbow with uniform replay", _RAINBOW | {"replay.priority": 0}),
     "rainbow-no-dueling": Recipe("Rainbow with one stream", _RAINBOW | {"network.dueling": False}),
-    "rainbow-no-multi-step": Recipe(
-        "Rainbow with 1-step returns", _RAINBOW | {"target.n": 1}, {"target.n": 1}
-    ),
+    "rainbow-no-multi-step": Recipe("Rainbow with 1-step returns", _RAINBOW | ONE_STEP, ONE_STEP),
     "rainbow-no-distribution": Recipe("Rainbow on means", _RAINBOW | {"head.kind": "scalar"}),
     "rainbow-no-noisy": Recipe("Rainbow with ε-greedy exploration", _RAINBOW | _NO_NOISE),
     "qr-dqn": Recipe("Quantile regression on 200 quantiles, κ = 1", _QR),
@@ -190,7 +189,7 @@ OUTSIDE_ATARI: Settings = {
     "head.kappa": 0,
     "target.gamma": 0.99,
     "target.n": 5,
-    "target.n_final": 1,
+    "target.n_final": 2,
     "target.period": 512,
     "optimizer.kind": "adam",
     "optimizer.learning_rate": 4e-3,
