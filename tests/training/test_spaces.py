@@ -70,9 +70,10 @@ def test_no_terminal_observation_and_a_reward_in_an_array_are_fine(tmp_path, sli
     assert run.evaluations()[-1]["scores"] == [5, 5, 5]
 
 
-def test_a_float_just_past_its_bounds_is_kept_with_one_warning(tmp_path):
-    env = register(Slips, space=UNIT, at=2, shown=[1.01, 0])
-    with pytest.warns(UserWarning, match="value 1.01"):
+@pytest.mark.parametrize("value", [1.01, 17])  # LunarLander's angle can drift by many widths
+def test_a_float_that_strays_past_its_bounds_is_kept_with_one_warning(tmp_path, value):
+    env = register(Slips, space=UNIT, at=2, shown=[value, 0])
+    with pytest.warns(UserWarning, match=f"value {value}"):
         assert distjax.train(small(tmp_path, env)).progress().finished
 
 

@@ -13,6 +13,7 @@ from distjax.config.spec import Spec
 from distjax.envs.gym.spaces import VECTOR, group_leaves, is_composite, leaf_spaces
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+MOST_WIDTHS = 50
 # One array for each part of a Tuple or a Dict, or the one array of any other observation.
 Leaves = list[np.ndarray]
 
@@ -94,8 +95,8 @@ class Encoder:
 class _Leaf:
     """Checks the values of one Box, Discrete, MultiDiscrete or MultiBinary space.
 
-    Floats often stray a little past a Box's bounds: they are kept, with one warning. A value that
-    is out by more than the Box's width is probably in other units, and is refused.
+    Floats often stray past a Box's bounds, as a spinning LunarLander's angle does: they are kept,
+    with one warning. One that is out by `MOST_WIDTHS` is probably in other units, and is refused.
     """
 
     def __init__(self, space: Any) -> None:
@@ -111,7 +112,7 @@ class _Leaf:
         low, high = (np.clip(np.float64(x), -FLOAT32_MAX, FLOAT32_MAX) for x in (low, high))
         # The slack is for a float64 that a float32 bound has rounded past.
         near = 0 if self.is_integer else 1e-6 * np.maximum(abs(low), abs(high))
-        far = 0 if self.is_integer else high - low + near
+        far = 0 if self.is_integer else MOST_WIDTHS * (high - low) + near
         self.warn_outside = _widened(low, high, near)
         self.refuse_outside = _widened(low, high, far)
         # Bytes need no comparison with the bounds 0 and 255.
