@@ -13,9 +13,10 @@ from benchmarks.atari import HEADER, Arena, Case, Turn, distjax_turns, row
 from distjax import configure
 from distjax.config.build import with_head_sizes
 from distjax.config.values import to_json
+from experiments.common import PLAIN
 
 CASES = {
-    "the recipe's defaults": {},
+    "16 environments": {},
     "1 environment": {"environment.count": 1},
     "200 quantiles, batch 32": {"head.atoms": 200, "replay.batch": 32},
 }
@@ -43,7 +44,7 @@ def main() -> None:
     peer, arena = functools.partial(sb3_turns, parser.parse_args().python), Arena()
     print(HEADER.replace("baseline", "     sb3"))
     for label, settings in CASES.items():
-        case = "qr-dqn", settings | {"env": "CartPole-v1"}
+        case = "qr-dqn", PLAIN | settings | {"env": "CartPole-v1"}
         print(row(label, arena.compare([(peer, case), (distjax_turns, case)], 5, 1.0)), flush=True)
 
 
