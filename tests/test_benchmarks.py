@@ -44,3 +44,11 @@ def test_the_plain_baseline_takes_updates_with_each_kind_of_loss(recipe, monkeyp
     changes = jax.tree.leaves(jax.tree.map(np.subtract, agent.params, before))
     assert all(np.isfinite(change).all() for change in changes)
     assert any(change.any() for change in changes)
+
+
+@pytest.mark.slow
+def test_distjax_takes_turns_after_the_long_warm_up():
+    settings = {"env": "Pong", "network.hidden": 8, "replay.batch": 2, "replay.capacity": "2k"}
+    with atari.distjax_turns(("dqn", settings), steps=64) as turn:
+        frames_per_second, updates_per_second = turn(0.01)
+    assert frames_per_second == pytest.approx(16 * updates_per_second)
