@@ -93,8 +93,7 @@ class _Graph:
             model.act(params, observations, None, thresholds), jnp.stack
         )
         returns = model.neutral().choices(params, observations, None, thresholds).distributions
-        outputs = [actions, returns.mean(), *returns, thresholds]
-        return [x[0] for x in outputs[: len(self.outputs)]]
+        return [x[0] for x in (actions, returns.mean(), *returns, thresholds) if x is not None]
 
     def _parts(self, given: dict[str, Array]) -> tuple[Array, ...]:
         """What `Encoder` makes of an observation."""

@@ -205,7 +205,7 @@ class LoopStep:
     def _with_target(self, state: LoopState, key: Array) -> tuple[Sample, Any, Array]:
         """A batch, its Bellman target, and the key for its update."""
         (sample_key, key), steps = jax.random.split(key), self._steps(state)
-        n = self.n and jnp.floor(self.n(steps))
+        n = None if self.n is None else jnp.floor(self.n(steps))
         sample = self.replay.sample(state.replay, sample_key, self.batch, self.beta(steps), n)
         return sample, self.agent.bellman_target(state.train, sample.batch, key, steps), key
 
