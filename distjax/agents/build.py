@@ -53,11 +53,8 @@ def make_model(config: Config, spec: Spec) -> Model:
     torso, *others = make_torsos(config.network, spec, repeats)
     network = Network(spec, config.network, torso, head.outputs, head.embedding(), tuple(others))
     name, eta = parse_risk(config.policy.risk)
-    return (
-        Model(network, head, Risk(), eta)
-        if name == EPISODE_CVAR
-        else Model(network, head, Risk(name, eta))
-    )
+    risk, episode_eta = (Risk(), eta) if name == EPISODE_CVAR else (Risk(name, eta), None)
+    return Model(network, head, risk, episode_eta, config.target.cut is not None)
 
 
 def _check_shift(pixels: int, spec: Spec) -> None:

@@ -51,17 +51,19 @@ class Model:
         head: In the units of the network's outputs. `scaled_head` is in the environment's.
         risk: The measure that is taken anew at each step.
         episode_eta: The η of `episode-cvar`, if that is the measure.
+        tracks_returns: Keep the returns' range among the statistics, whatever the network needs.
     """
 
     network: Network
     head: Head
     risk: Risk
     episode_eta: float | None = None
+    tracks_returns: bool = False
 
     @property
     def statistics(self) -> Statistics:
         spec, settings = self.network.spec, self.network.settings
-        returns = settings.normalise_returns or settings.threshold_input
+        returns = settings.normalise_returns or settings.threshold_input or self.tracks_returns
         return Statistics(spec, settings.normalise_observations, returns)
 
     def neutral(self) -> "Model":

@@ -69,7 +69,7 @@ def unchecked(recipe: str, given: Mapping[str, Any]) -> Config:
         config = replace(config, OUTSIDE_ATARI | random_actions | RECIPES[name].outside_atari)
     config = replace(config, _suiting_the_parts(replace(config, {**from_data, **given}), atari))
     if "target.n" in given:
-        config = replace(config, {"target.n_final": None})
+        config = replace(config, {"target.cut": None})
     if init := parse("init", given.get("init")):
         given = {**given, "init": Path(init).expanduser().resolve()}
         inherited = init_defaults(given["init"])

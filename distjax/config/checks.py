@@ -75,8 +75,6 @@ def check_mix(config: Config) -> None:
         "--head.kappa none is the squared error, which only a scalar head has": (
             head.kappa is None and head.kind != "scalar" and not is_own(head.kind)
         ),
-        "--target.n-final must not be above --target.n": (config.target.n_final or 1)
-        > config.target.n,
         "--policy.dltv-in-target needs --policy.dltv": policy.dltv_in_target and not dltv,
         "--target.munchausen averages over the next actions, so none is left to pick: set "
         "--target.double and --policy.dltv-in-target to false": (

@@ -13,7 +13,7 @@ class Recipe(NamedTuple):
     outside_atari: Settings = {}  # noqa: RUF012
 
 
-ONE_STEP: Settings = {"target.n": 1, "target.n_final": None}
+ONE_STEP: Settings = {"target.n": 1, "target.cut": None}
 _DQN: Settings = {
     "optimizer.kind": "rmsprop",
     "optimizer.eps": 0.01 / 32**2,
@@ -188,8 +188,8 @@ OUTSIDE_ATARI: Settings = {
     "network.normalise_returns": True,
     "head.kappa": 0,
     "target.gamma": 0.99,
-    "target.n": 5,
-    "target.n_final": 2,
+    "target.n": 8,
+    "target.cut": 0.05,
     "target.period": 512,
     "optimizer.kind": "adam",
     "optimizer.learning_rate": 4e-3,

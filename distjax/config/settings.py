@@ -169,7 +169,9 @@ class TargetSettings:
 
     gamma: float = setting(0.99, "discount", 0, 1)
     n: int = setting(1, "steps of reward before the bootstrap", 1, 1000)
-    n_final: int | None = setting(None, "n falls evenly to this by the horizon", 1, 1000)
+    cut: float | None = setting(
+        None, "end a return sooner, once its rewards pass this share of the returns' range", 1e-6, 1
+    )
     double: bool = setting(False, "the online network picks the target's action")
     munchausen: float = setting(0.0, "Munchausen's α, usually 0.9; 0 is the greedy target", 0, 1)
     temperature: float = setting(0.03, "τ of Munchausen's policy", 1e-6, 1e6, (MUNCHAUSEN,))

@@ -146,42 +146,49 @@ class Replay:
         key: Array,
         size: int,
         beta: ArrayLike = 1.0,
-        n: ArrayLike | None = None,
+        limit: ArrayLike | None = None,
     ) -> Sample:
         """Draws transitions, stratified and with importance weights if they have priorities.
 
-        `n` shortens their returns to fewer steps than the replay's own n.
+        A return ends before its nth step once the sizes of its rewards add up to over `limit`.
+        That choice looks at no later step, so it adds no bias.
         """
         fractions = jax.random.uniform(key, (size,))
         if self.priority:
             fractions = (jnp.arange(size, dtype=fractions.dtype) + fractions) / size
-        sample = self.find(state, fractions, n)
+        sample = self.find(state, fractions, limit)
         weight = importance_weights(sample.probabilities, beta if self.priority else 0.0)
         return sample._replace(batch=sample.batch._replace(weight=weight))
 
     def find(
-        self, state: ReplayState, fractions: Float[Array, " batch"], n: ArrayLike | None = None
+        self, state: ReplayState, fractions: Float[Array, " batch"], limit: ArrayLike | None = None
     ) -> Sample:
         """The transitions at these fractions of the total mass."""
         tree = state.priorities.tree
         slots, masses = sum_tree.find(tree, fractions)
+        batch = self.transitions(state, slots, limit)
+        return Sample(batch, slots, jnp.where(masses > 0, masses / sum_tree.total(tree), 0))
+
+    def transitions(
+        self, state: ReplayState, slots: Int[Array, " batch"], limit: ArrayLike | None = None
+    ) -> Batch:
+        """Those that start at these slots."""
         rows, envs = slots // self.envs, slots % self.envs
         ahead = (rows[:, None] + jnp.arange(1, self.n + 1)[None]) % self.rows, envs[:, None]
         # A step was its episode's last if the next one is a first.
         last = state.ring.ages[(ahead[0] + 1) % self.rows, ahead[1]] == 0
-        if n is not None:
-            last |= jnp.arange(1, self.n + 1)[None] >= n
+        if limit is not None:
+            last |= jnp.abs(state.rewards[ahead]).cumsum(axis=-1) > limit
         reward, discount, steps = n_step_return(
             state.rewards[ahead], state.terminals[ahead], last, self.gamma
         )
-        batch = Batch(
+        return Batch(
             frames.stacks(state.ring, self.spec, rows, envs),
             state.actions[ahead[0][:, 0], envs],
             reward,
             discount,
             frames.stacks(state.ring, self.spec, (rows + steps) % self.rows, envs),
         )
-        return Sample(batch, slots, jnp.where(masses > 0, masses / sum_tree.total(tree), 0))
 
     def reprioritise(
         self, priorities: Priorities, slots: Int[Array, " batch"], values: Float[Array, " batch"]

@@ -48,13 +48,13 @@ class ShardedReplay(Replay):
     def observation(self, state: ReplayState) -> Array:
         return self._on_each(self.shard.observation, (STATE,), SPLIT)(state)
 
-    def find(self, state: ReplayState, fractions: Array, n: Any = None) -> Sample:
+    def find(self, state: ReplayState, fractions: Array, limit: Any = None) -> Sample:
         if self.priority:
             # Stratified fractions rise through the batch: stretch each device's run over [0, 1).
             shares = fractions.reshape(self.mesh.size, -1) * self.mesh.size
             fractions = (shares - jax.numpy.arange(self.mesh.size)[:, None]).reshape(-1).clip(0)
         sample = self._on_each(self.shard.find, (STATE, SPLIT, REPLICATED), SPLIT)(
-            state, fractions, n
+            state, fractions, limit
         )
         return sample._replace(probabilities=sample.probabilities / self.mesh.size)
 

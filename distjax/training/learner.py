@@ -34,7 +34,6 @@ class Learner(Engine):
         self.config, self.spec, self.schedule = config, spec, Schedule.of(config)
         self.dataset = open_dataset(config.data) if config.data else None
         placement, agent = placement or place(config.devices), make_agent(config, spec)
-        n, n_final = config.target.n, config.target.n_final
         self.step = LoopStep(
             agent,
             self._make_replay(placement),
@@ -42,7 +41,7 @@ class Learner(Engine):
             config.environment.count,
             config.replay.batch,
             _joint_targets(config, agent),
-            None if n_final in (None, n) else self.schedule.ramp(n + 1, n_final or n),
+            config.target.cut,
         )
         with blame_own_parts(config):
             super().__init__(self.step, placement, share=not own_parts(config))

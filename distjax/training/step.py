@@ -11,6 +11,7 @@ from distjax.agents.agent import Agent, TrainState, UpdateInfo
 from distjax.agents.episode_cvar import next_thresholds
 from distjax.agents.numbers import pytree
 from distjax.agents.schedule import Ramp
+from distjax.agents.statistics import STATISTICS, return_range
 from distjax.experience import sharded
 from distjax.experience.priorities import Priorities
 from distjax.experience.replay import Arrival, Replay, ReplayState, Sample
@@ -82,7 +83,7 @@ class LoopState(NamedTuple):
         return state._replace(explorer=parts["explorer"]).with_replay(parts["replay/steps"])
 
 
-@pytree("agent", "replay", "beta", "n")
+@pytree("agent", "replay", "beta", "cut")
 @dataclass(frozen=True)
 class LoopStep:
     """One vector step is `act`, and then `learn` while the environments work.
@@ -92,7 +93,7 @@ class LoopStep:
         envs: The steps in one vector step.
         batch: Transitions in an update.
         joint_targets: Up to this many updates have their targets computed in one pass.
-        n: Rounded down, the steps of a return, if they are to be fewer than the replay's.
+        cut: A return ends once the sizes of its rewards pass this share of the returns' range.
     """
 
     agent: Agent
@@ -101,7 +102,7 @@ class LoopStep:
     envs: int
     batch: int
     joint_targets: int = 1
-    n: Ramp | None = None
+    cut: float | None = None
 
     def init(self, seed: Array) -> LoopState:
         """The state before the first step."""
@@ -205,8 +206,11 @@ class LoopStep:
     def _with_target(self, state: LoopState, key: Array) -> tuple[Sample, Any, Array]:
         """A batch, its Bellman target, and the key for its update."""
         (sample_key, key), steps = jax.random.split(key), self._steps(state)
-        n = None if self.n is None else jnp.floor(self.n(steps))
-        sample = self.replay.sample(state.replay, sample_key, self.batch, self.beta(steps), n)
+        limit = None
+        if self.cut is not None:
+            low, high = return_range(state.train.params[STATISTICS])
+            limit = self.cut * (high - low)
+        sample = self.replay.sample(state.replay, sample_key, self.batch, self.beta(steps), limit)
         return sample, self.agent.bellman_target(state.train, sample.batch, key, steps), key
 
     def _update_towards(self, state: LoopState, drawn: Any) -> LoopState:

@@ -32,7 +32,7 @@ def check_update(config):
 
 def check_importance_weights(config):
     """One shard's masses are 1 and 3, the other's 100 and 100: with β = 1 all four count alike."""
-    settings = {"target.n": 1, "target.n_final": None, "replay.priority": 1, "environment.count": 2}
+    settings = {"target.n": 1, "target.cut": None, "replay.priority": 1, "environment.count": 2}
     config, spec, _ = resolve(replace(config, settings))
     placement = place(config.devices)
     replay = Learner(config, spec).step.replay
