@@ -101,7 +101,7 @@ def _after_more(driver: Any, steps: int, run: str | None) -> Any:
     import jax
 
     from distjax.training.drivers.host import HostDriver, as_arrival
-    from distjax.training.step import LoopStep
+    from distjax.training.steps.base import LoopStep
 
     learner, config = driver.learner, driver.learner.config
     steps //= config.environment.count

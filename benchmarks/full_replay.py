@@ -23,7 +23,7 @@ from distjax.experience import sum_tree
 from distjax.timing.bench import warm_driver
 from distjax.training import loop, recorder
 from distjax.training.drivers.host import HostDriver
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 
 SETTINGS = {"env": "Seaquest", "eval.period": 0, "eval.final_episodes": 1}
 TRAINED_STEPS = 2000

@@ -9,7 +9,7 @@ from distjax import configure
 from distjax.runtime.cache import use_compilation_cache
 from distjax.timing.bench import warm_driver
 from distjax.training.drivers.host import HostDriver
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 
 UPDATES, ROUNDS = 4, 50
 

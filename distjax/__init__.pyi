@@ -24,6 +24,7 @@ from .config import DistjaxError as DistjaxError
 from .config import RunError as RunError
 from .config import Spec as Spec
 from .config import configure as configure
+from .envs.jax.base import JaxEnv as JaxEnv
 from .experience.replay import Arrival as Arrival
 from .experience.replay import Replay as Replay
 from .networks.layers import NoisyDense as NoisyDense
@@ -36,6 +37,8 @@ from .ops.distances import wasserstein as wasserstein
 from .ops.distribution import Distribution as Distribution
 from .ops.huber import huber_loss as huber_loss
 from .ops.huber import quantile_huber_loss as quantile_huber_loss
+from .ops.lambda_returns import distributional_lambda_return as distributional_lambda_return
+from .ops.lambda_returns import lambda_return as lambda_return
 from .ops.munchausen import munchausen_target as munchausen_target
 from .ops.noise import FactorisedNoise as FactorisedNoise
 from .ops.noise import IndependentNoise as IndependentNoise

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from distjax.agents import episode_cvar
 from distjax.agents.batch import Batch
 from distjax.agents.exploration.base import Explorer, ExplorerInputs, checked_choice
-from distjax.agents.model import Model, exploration_key
+from distjax.agents.model import Choices, Model, exploration_key
 from distjax.agents.numbers import pytree
 from distjax.agents.objectives.base import TERMS, TermInputs, WeightedTerm, as_loss
 from distjax.agents.optimizer import Optimizer
@@ -75,9 +75,13 @@ class Agent:
         key: Array,
         steps: ArrayLike,
         thresholds: Array | None = None,
+        choices: Choices | None = None,
     ) -> tuple[Int[Array, " envs"], Any]:
-        """The explorer's actions after `steps` steps, and its next state."""
-        choices = self.model.choices(params, observations, key, thresholds)
+        """The explorer's actions after `steps` steps, and its next state.
+
+        `choices` are the model's for these observations, if the caller has them already.
+        """
+        choices = choices or self.model.choices(params, observations, key, thresholds)
         if self.neutral_share and (thresholds is not None or not self.model.risk.is_neutral):
             is_neutral = jnp.arange(len(first)) < int(self.neutral_share * len(first))
             neutral = self.model.neutral().choices(params, observations, key)
@@ -125,15 +129,19 @@ class Agent:
         batch: Batch,
         key: Array,
         steps: ArrayLike = 0,
+        held_noise: Array | None = None,
     ) -> tuple[TrainState, UpdateInfo]:
-        """The second half of `update`, which takes the same key as the first."""
+        """The second half of `update`, which takes the same key as the first.
+
+        `held_noise` is the key that drew the noisy layers while the batch was played.
+        """
         model, (_, tau_key, noise_key) = self.model, jax.random.split(key, 3)
         batch, spec = self._with_thresholds(state, batch, key), model.network.spec
         if self.shift:
             shift_key, noise_key = jax.random.split(noise_key)
             moved = random_shift(batch.observation, shift_key, spec, self.shift)
             batch = batch._replace(observation=moved)
-        fixed = {}
+        noise_key, fixed = noise_key if held_noise is None else held_noise, {}
         if old := state.params.get(STATISTICS):
             fixed[STATISTICS] = model.statistics.add(old, unpack(batch.observation, spec), target)
         # So that the optimiser's eps and its clipping mean the same in any units.

@@ -130,8 +130,8 @@ def _make_explorer(settings: PolicySettings, schedule: Schedule) -> EpsilonGreed
     """Any explorer can be mixed with random actions. A final ε of 0 is 0 from the start."""
     chosen = DLTV(settings.dltv) if settings.dltv else settings.explorer
     explorer = _load(chosen, Explorer, "--policy.explorer must be a distjax.Explorer")
-    fall = settings.epsilon_steps or schedule.horizon / 20
-    epsilon = schedule.ramp(settings.epsilon > 0, settings.epsilon, fall)
+    fall = settings.epsilon_steps or schedule.horizon * settings.epsilon_share
+    epsilon = schedule.ramp(settings.epsilon > 0, settings.epsilon, max(fall, 1))
     if settings.hold > 1:
         return HeldEpsilonGreedy(epsilon, explorer, settings.hold)
     return EpsilonGreedy(epsilon, explorer)

@@ -76,15 +76,15 @@ class _Parts:
         raw, taus = self._outputs("policy")
         roles: Any = "prediction", "target", "policy"
         programs = [
-            _program(_with_gradient(head.distribution), raw),
-            _program(lambda raw: head.value(raw, risk), raw),
-            _program(lambda key: [head.taus(key, size, role, risk) for role in roles], _KEY),
+            traced_program(_with_gradient(head.distribution), raw),
+            traced_program(lambda raw: head.value(raw, risk), raw),
+            traced_program(lambda key: [head.taus(key, size, role, risk) for role in roles], _KEY),
         ]
         if (embedding := head.embedding()) is not None:
             programs.append(_module_program(embedding, self.features, taus))
         if type(head).forward is not Head.forward:
             forward = functools.partial(self.model.outputs, role="prediction")
-            programs.append(_program(_with_gradient(forward), self.params, self.features))
+            programs.append(traced_program(_with_gradient(forward), self.params, self.features))
         programs += [self._term(term) for term in head.terms()]
         if self.config.head.loss is None:
             programs.append(self.loss(head.loss))
@@ -96,7 +96,7 @@ class _Parts:
             return (result[0], *result[2:]) if isinstance(result, tuple) else (result,)
 
         prediction, target = self._prediction("prediction"), self._prediction("target")
-        return _program(_with_gradient(without_metrics), prediction, target.distribution)
+        return traced_program(_with_gradient(without_metrics), prediction, target.distribution)
 
     def optimizer(self) -> bytes:
         return _optimizer_program(make_agent(self.config, self.spec).optimizer.kind, self.params)
@@ -118,7 +118,9 @@ class _Parts:
             return explorer.init(key, len(raw), self.spec)
 
         choose = functools.partial(checked_choice, explorer)
-        return _program(init, _KEY) + _program(choose, inputs, jax.eval_shape(init, _KEY))
+        return traced_program(init, _KEY) + traced_program(
+            choose, inputs, jax.eval_shape(init, _KEY)
+        )
 
     def _term(self, part: WeightedTerm) -> bytes:
         def loss(learnt: Any, target_params: Any, batch: Batch, *others: Any) -> Any:
@@ -135,8 +137,12 @@ class _Parts:
         others = taus, self._prediction("target").distribution, _KEY, _KEY, np.float32(0)
         programs = [
             repr(part.weight).encode(),
-            _program(lambda key, x: part.term.init(key, x[:1], self.spec), _KEY, self.features),
-            _program(_with_gradient(loss), (params, self.features, raw), params, batch, *others),
+            traced_program(
+                lambda key, x: part.term.init(key, x[:1], self.spec), _KEY, self.features
+            ),
+            traced_program(
+                _with_gradient(loss), (params, self.features, raw), params, batch, *others
+            ),
         ]
         if part.term.optimizer and part.name in params.get(TERMS, ()):
             programs.append(_optimizer_program(part.term.optimizer, params[TERMS][part.name]))
@@ -157,13 +163,13 @@ class _Parts:
 
 def _optimizer_program(rule: Any, params: Any) -> bytes:
     state = jax.eval_shape(rule.init, params)
-    return _program(rule.init, params) + _program(rule.update, params, state, params)
+    return traced_program(rule.init, params) + traced_program(rule.update, params, state, params)
 
 
 def _module_program(module: Any, *inputs: Any) -> bytes:
     variables = jax.eval_shape(module.init, _KEY, *inputs)
     forward = _with_gradient(module.apply)
-    return _program(module.init, _KEY, *inputs) + _program(forward, variables, *inputs)
+    return traced_program(module.init, _KEY, *inputs) + traced_program(forward, variables, *inputs)
 
 
 def _with_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -176,7 +182,7 @@ def _with_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     return both
 
 
-def _program(function: Callable[..., Any], *shapes: Any) -> bytes:
+def traced_program(function: Callable[..., Any], *shapes: Any) -> bytes:
     """StableHLO, and the constants that it may have been given as arguments."""
     leaves, structure = jax.tree.flatten(shapes)
 

@@ -21,6 +21,7 @@ from distjax.networks.inputs import unpack
 from distjax.networks.network import Network, Params
 from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
+from distjax.ops.td import take_action
 
 # Normalised returns reach this far from 0.
 LARGEST_OUTPUT = 4.0
@@ -157,15 +158,30 @@ class Model:
         key: Array | None = None,
         thresholds: Array | None = None,
         noisy: bool = True,
+        held_noise: Array | None = None,
     ) -> Choices:
-        """Each example has noise of its own, or all the environments would explore alike."""
+        """Each example has noise of its own, or all the environments would explore alike.
+
+        `held_noise` is instead the key of one draw for all, which an update can draw again.
+        """
         tau_key, noise_key, _ = (None,) * 3 if key is None else jax.random.split(key, 3)
         features = self.features(params, observations, thresholds)
-        noise_key = noise_key if noisy else None
+        own = held_noise is None
+        noise_key = (noise_key if own else held_noise) if noisy else None
         raw, _ = self.outputs(
-            params, features, "policy", tau_key, noise_key=noise_key, own_noise=True
+            params, features, "policy", tau_key, noise_key=noise_key, own_noise=own
         )
         return self.rate(params, features, raw, observations, thresholds)
+
+    def bootstrap(self, params: Params, choices: Choices, key: Array) -> Distribution:
+        """The return that follows each state of `choices`, if the greedy action is taken there."""
+        distributions = choices.distributions
+        if self.head.draws_taus:  # a risk measure has moved the τ that `choices` were made at
+            tau_key, noise_key = jax.random.split(key)
+            raw, _ = self.outputs(params, choices.features, "target", tau_key, noise_key=noise_key)
+            distributions = self.scaled_head(params).distribution(raw)
+        best = choices.values.argmax(axis=-1)
+        return Distribution(*(take_action(x, best) for x in distributions))
 
     def act(
         self,
@@ -177,8 +193,10 @@ class Model:
         epsilon: ArrayLike | None = None,
         noisy: bool = True,
     ) -> Int[Array, " batch"]:
-        """Greedy actions, or with a key ε-greedy ones, as in an evaluation."""
+        """Greedy actions, or with a key those of an evaluation: with noise, and ε-greedy."""
         _, _, values, mask = self.choices(params, observations, key, thresholds, noisy)
+        if self.head.is_policy and noisy and key is not None:
+            values += jax.random.gumbel(jax.random.fold_in(key, 3), values.shape)
         actions = values.argmax(axis=-1)
         if epsilon is None or key is None:
             return actions

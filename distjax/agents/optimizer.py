@@ -18,7 +18,7 @@ from distjax.networks.network import Params
 @pytree("learning_rate", "eps", "max_norm")
 @dataclass(frozen=True)
 class Optimizer:
-    """`adam`, centred `rmsprop` or the user's Optax optimiser, after clipping by global norm."""
+    """A built-in rule or the user's Optax optimiser, after clipping by global norm."""
 
     kind: Any
     learning_rate: Ramp
@@ -32,6 +32,10 @@ class Optimizer:
             shared = optax.adam(self.learning_rate, eps=self.eps)
         elif self.kind == "rmsprop":
             shared = optax.rmsprop(self.learning_rate, 0.95, self.eps, centered=True)
+        elif self.kind == "radam":
+            shared = optax.radam(self.learning_rate, eps=self.eps)
+        elif self.kind == "a3c-rmsprop":  # TensorFlow's, whose mean square starts at 1
+            shared = optax.rmsprop(self.learning_rate, 0.99, self.eps, initial_scale=1)
         if not of_terms:
             return shared
 

@@ -34,27 +34,36 @@ class Schedule:
     Attributes:
         warmup: Whole vector steps, and enough for the first n-step transitions to be complete.
         horizon: The step at which β and the step size reach their final values.
+        rollout: Updates fall due only after this many steps at a time.
     """
 
     warmup: int
     horizon: float
     steps_per_update: Fraction
     target_period: int
+    rollout: int = 1
 
     @classmethod
     def of(cls, config: Config) -> "Schedule":
-        envs = config.environment.count
+        envs, horizon = (
+            config.environment.count,
+            (config.horizon or config.frames) / config.frames_per_step,
+        )
+        if steps := config.rollout.steps * envs:
+            updates = config.rollout.epochs * config.rollout.minibatches
+            # The target network's place is taken by the weights that play the rollout.
+            return cls(0, horizon, Fraction(steps, updates), steps, steps)
         warmup = max(math.ceil(config.replay.warmup / envs), config.target.n) * envs
         return cls(
             0 if config.data else warmup,
-            (config.horizon or config.frames) / config.frames_per_step,
+            horizon,
             Fraction(config.replay.steps_per_update).limit_denominator(1000),
             config.target.period,
         )
 
     def updates(self, steps: int) -> int:
         """How many updates are due in all."""
-        return max(0, (steps - self.warmup) // self.steps_per_update)
+        return max(0, (steps - steps % self.rollout - self.warmup) // self.steps_per_update)
 
     def target_copies(self, steps: int) -> int:
         """How many copies to the target network are due in all."""

@@ -29,7 +29,9 @@ def run(parsed: argparse.Namespace) -> None:
         parsed.run, given_settings(parsed), weights=parsed.weights, allow_import=parsed.allow_import
     )
     config = policy.config
-    result = policy.evaluate(episodes, seed, calibrate=config.head.kind != "scalar")
+    result = policy.evaluate(
+        episodes, seed, calibrate=config.head.kind not in ("scalar", "actor-critic")
+    )
     tail, calibration = {share: result.tail(share) for share in TAIL_SHARES}, result.calibration
     if parsed.json:
         about: dict[str, object] = {"env": config.env, "protocol": config.environment.protocol}

@@ -16,6 +16,7 @@ from distjax.config.recipes import (
     OUTSIDE_ATARI,
     RECIPES,
     SMALL_GRIDS,
+    WITHOUT_REPLAY,
 )
 from distjax.config.risk import EPISODE_CVAR, parse_risk
 from distjax.config.settings import NO_ENV, Config
@@ -66,7 +67,8 @@ def unchecked(recipe: str, given: Mapping[str, Any]) -> Config:
     config = replace(config, _exploration(config, replace(config, given)))
     if not atari:
         random_actions = EPSILON_OUTSIDE_ATARI if config.policy.epsilon else {}
-        config = replace(config, OUTSIDE_ATARI | random_actions | RECIPES[name].outside_atari)
+        elsewhere = OUTSIDE_ATARI | random_actions | RECIPES[name].outside_atari
+        config = replace(config, elsewhere | ({} if random_actions else {"policy.epsilon": 0}))
     config = replace(config, _suiting_the_parts(replace(config, {**from_data, **given}), atari))
     if "target.n" in given:
         config = replace(config, {"target.cut": None})
@@ -89,6 +91,10 @@ def _suiting_the_parts(asked: Config, atari: bool) -> dict[str, Any]:
     head, found = asked.head, dict[str, Any]()
     if not atari and head.kind == "scalar":
         found["head.kappa"] = None
+    elif head.kind != "scalar" and asked.head.kappa is None and not is_own(head.kind):
+        found["head.kappa"] = 0  # in place of a recipe's squared error
+    if asked.rollout.steps:
+        found |= WITHOUT_REPLAY
     if head.kind == "categorical":
         has_support = None not in (head.v_min, head.v_max)
         papers_support = atari and asked.environment.clip_rewards
@@ -114,7 +120,14 @@ def with_image_defaults(config: Config, spec: Spec) -> Config:
         return config
     defaults = LARGE_IMAGES if max(sides) >= SMALLEST_LARGE_IMAGE else SMALL_GRIDS
     given = chosen(config) | ({"network.hidden"} if config.init else set())
-    config = replace(config, {path: x for path, x in defaults.items() if path not in given})
+    defaults = defaults | RECIPES[config.recipe].on_images
+    # These were settled by what other settings need.
+    settled = {"network.normalise_returns"} if config.head.kind == "categorical" else set()
+    settled |= set() if config.policy.epsilon else {"policy.epsilon"}
+    settled |= (
+        {"network.normalise_observations", "network.normalise_returns"} if config.init else set()
+    )
+    config = replace(config, {k: x for k, x in defaults.items() if k not in given | settled})
     return with_chosen(config, given)
 
 

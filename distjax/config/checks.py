@@ -48,7 +48,8 @@ def check_mix(config: Config) -> None:
     """Refuses settings that contradict each other."""
     network, head, policy, devices = config.network, config.head, config.policy, config.devices
     risky = parse_risk(policy.risk)[0] != "neutral"
-    one_atom = head.kind == "scalar" or head.atoms == 1
+    rollout, steps = config.rollout, config.rollout.steps * config.environment.count
+    one_atom = head.kind in ("scalar", "actor-critic") or head.atoms == 1
     explorer = base_name(policy.explorer)
     dltv = policy.dltv or explorer == "dltv"
     refusals = {
@@ -88,6 +89,16 @@ def check_mix(config: Config) -> None:
         "--objective.td-weight 0 leaves nothing to learn from without --objective.terms": not (
             config.objective.td_weight or config.objective.terms
         ),
+        "an actor learns from its own newest steps: --head.kind actor-critic needs "
+        "--rollout.steps, as in the recipe a2c": head.kind == "actor-critic" and not steps,
+        "--data needs a replay, so it cannot go with --rollout.steps": config.data and steps,
+        f"--rollout.minibatches must divide a rollout's {steps // devices.count:,} steps on each "
+        "device (--rollout.steps × --environment.count)": (
+            steps // devices.count % rollout.minibatches
+        ),
+        "a JAX environment runs on one host: leave out --devices.hosts": (
+            config.environment.backend == "jax" and devices.hosts > 1
+        ),
         "--env none needs --data to learn from": config.env == NO_ENV and config.data is None,
         "--data is held on one device, so it cannot go with --devices.count": (
             config.data is not None and devices.count > 1
@@ -105,7 +116,7 @@ def check_mix(config: Config) -> None:
             config.environment.count % devices.count
         ),
         f"--replay.batch must be a multiple of --devices.count ({devices.count})": (
-            config.replay.batch % devices.count
+            not steps and config.replay.batch % devices.count
         ),
         "--devices.count must be a multiple of --devices.hosts": devices.count % devices.hosts,
         "--devices.rank must be below --devices.hosts": devices.rank >= devices.hosts,

@@ -25,13 +25,15 @@ class EnvObject(str):
             entry = getattr(source.unwrapped, "spec", None)
             maker = type(source.unwrapped)
             name = f"{maker.__module__}:{getattr(entry, 'id', maker.__qualname__)}"
+        elif jax_kind(source) and not isinstance(source, type):
+            name = f"{type(source).__module__}:{type(source).__qualname__}"
         elif callable(source):
             name = part_name(maker).removeprefix("<").partition("(")[0]
             name = name[:-1] if name.count(">") > name.count("<") else name
         else:
             raise ConfigError(
-                "env takes a name, a gymnasium.Env, its class, or a function that makes one "
-                f"(not a vector environment), and {source!r:.100} is none of these"
+                "env takes a name, a gymnasium.Env or a JAX environment, its class, or a function "
+                f"that makes one (not a vector environment), and {source!r:.100} is none of these"
             )
         named = cls(name if part_name(source) == name else f"<{name}>")
         named.source = source
@@ -48,6 +50,14 @@ def is_instance(source: Any) -> bool:
     """Whether this is one environment, and neither a way to make some nor a vector of them."""
     is_made = not isinstance(source, type) and hasattr(source, "unwrapped")
     return is_made and not hasattr(source, "num_envs")
+
+
+def jax_kind(source: Any) -> str | None:
+    """Whose kind of JAX environment this class or object is: distjax's, gymnax's or jumanji's."""
+    kind = source if isinstance(source, type) else type(source)
+    bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+    known = bases & {"distjax.JaxEnv", "gymnax.Environment", "jumanji.Environment"}
+    return min(known).partition(".")[0] if known else None
 
 
 def short_name(env: str) -> str:

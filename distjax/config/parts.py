@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from distjax.config.errors import ConfigError, UserCodeError, one_line
 
 MAX_PART_LENGTH = 2000
+JAX_SUITES = ("gymnax", "jumanji")
 _EMBEDDING = ("embedding", "embedding_size", "activation", "merge")
 
 
@@ -46,6 +47,7 @@ HEADS = {
     "fqf": HeadSchema(
         "fqf:FQFHead", ("kappa", *_EMBEDDING), {"atoms": (32, 8), "fraction_rate": (2.5e-9, 1e-5)}
     ),
+    "actor-critic": HeadSchema("actor_critic:ActorCriticHead", ("entropy",)),
 }
 # These are loaded just as a user's own are, so they take literal arguments too.
 TERMS = {"cql": "distjax.agents.objectives.cql:CQL"}
@@ -61,7 +63,7 @@ BUILT_IN: dict[str, tuple[str, ...]] = {
     "head.kind": tuple(HEADS),
     "head.loss": (),
     "objective.terms": tuple(TERMS),
-    "optimizer.kind": ("adam", "rmsprop"),
+    "optimizer.kind": ("adam", "radam", "rmsprop", "a3c-rmsprop"),
     "policy.explorer": tuple(EXPLORERS),
 }
 
@@ -132,7 +134,15 @@ def is_own(part: Any) -> bool:
     """Whether a part, any of a tuple of parts, or an environment is the user's own."""
     if type(part) is tuple:  # an Optax optimiser is a named tuple
         return any(map(is_own, part))
-    return ":" in str(base_name(part)) if isinstance(part, str) else part is not None
+    if isinstance(part, str):
+        return ":" in str(base_name(part)) and jax_suite(part) is None
+    return part is not None
+
+
+def jax_suite(env: str) -> str | None:
+    """The suite of a name such as `gymnax::CartPole-v1`."""
+    suite, separator, _ = env.strip().lower().partition("::")
+    return suite if separator and suite in JAX_SUITES else None
 
 
 def import_module(name: str) -> ModuleType:

@@ -6,14 +6,22 @@ Settings = dict[str, Any]
 
 
 class Recipe(NamedTuple):
-    """A named agent, and the parts in which it differs outside Atari."""
+    """A named agent, and how it departs from the defaults outside Atari, and on images there."""
 
     summary: str
     settings: Settings
     outside_atari: Settings = {}  # noqa: RUF012
+    on_images: Settings = {}  # noqa: RUF012
 
 
 ONE_STEP: Settings = {"target.n": 1, "target.cut": None}
+# What a recipe with a replay gives up when it learns from rollouts.
+WITHOUT_REPLAY = ONE_STEP | {
+    "target.double": False,
+    "target.munchausen": 0,
+    "replay.priority": 0,
+    "policy.neutral_share": 0,
+}
 _DQN: Settings = {
     "optimizer.kind": "rmsprop",
     "optimizer.eps": 0.01 / 32**2,
@@ -137,6 +145,74 @@ _QUICK = _C51 | {
     "eval.period": 0,
 }
 _QUICK_ELSEWHERE: Settings = {"head.kind": "quantile", "replay.priority": 0}
+_PQN_SCHEDULE: Settings = {
+    "environment.count": 128,
+    "rollout.steps": 32,
+    "rollout.epochs": 2,
+    "rollout.minibatches": 32,
+    "target.lam": 0.65,
+    "optimizer.kind": "radam",
+    "optimizer.eps": 1e-8,
+    "optimizer.max_norm": 10,
+    "policy.epsilon_steps": None,
+    "policy.epsilon_share": 0.1,
+    "policy.hold": 1,
+}
+_PQN = _PQN_SCHEDULE | {
+    "network.layer_norm": True,
+    "network.torso_norm": True,
+    "network.init": "he",
+    "head.kappa": None,
+    "policy.epsilon": 0.001,
+    "eval.epsilon": 0,
+}
+# The authors' settings for CartPole and Acrobot, with normalised returns for their scaled rewards.
+_PQN_ELSEWHERE = _PQN_SCHEDULE | {
+    "frames": 500_000,
+    "environment.count": 32,
+    "rollout.steps": 64,
+    "rollout.epochs": 4,
+    "rollout.minibatches": 16,
+    "network.hidden": 256,
+    "target.lam": 0.95,
+    "optimizer.learning_rate": 1e-4,
+    "optimizer.decay": 0,
+    "policy.epsilon": 0.2,
+    "policy.epsilon_share": 0.2,
+    "eval.period": 100_000,
+}
+# The authors' settings for MinAtar.
+_PQN_ON_IMAGES = _PQN_SCHEDULE | {
+    "frames": 10_000_000,
+    "network.hidden": 128,
+    "network.normalise_observations": False,
+    "network.normalise_returns": False,
+    "optimizer.learning_rate": 5e-4,
+    "policy.epsilon": 0.05,
+    "eval.period": 500_000,
+}
+_QUANTILES: Settings = {"head.kind": "quantile", "head.kappa": 0}
+_A2C_SCHEDULE: Settings = {
+    "environment.count": 16,
+    "rollout.steps": 5,
+    "rollout.epochs": 1,
+    "rollout.minibatches": 1,
+    "target.lam": 1,
+    "optimizer.kind": "a3c-rmsprop",
+    "optimizer.learning_rate": 7e-4,
+    "optimizer.eps": 1e-5,
+    "optimizer.max_norm": 0.5,
+}
+_A2C = _A2C_SCHEDULE | {
+    "head.kind": "actor-critic",
+    "objective.td_weight": 0.5,  # on δ² / 2
+    "policy.explorer": "boltzmann(temperature=1)",
+    "policy.epsilon": 0,
+    "eval.epsilon": 0,
+}
+_A2C_ELSEWHERE = _A2C_SCHEDULE | {"frames": 500_000, "eval.period": 100_000, "eval.noise": False}
+_A2C_ON_IMAGES: Settings = {"frames": 10_000_000, "optimizer.learning_rate": 7e-4}
+_NOISY_ACTOR: Settings = {"network.noise": "independent", "head.entropy": 0}
 
 RECIPES = {
     "quick": Recipe(
@@ -171,6 +247,16 @@ RECIPES = {
     "nc-qr-dqn-dltv": Recipe("NC-QR-DQN that explores by its upper variance", _NC_QR | _DLTV),
     "der": Recipe("Data-efficient Rainbow, on the Atari 100k protocol", _DER),
     "btr": Recipe("Beyond The Rainbow: Munchausen IQN on a wide IMPALA torso", _BTR),
+    "pqn": Recipe(
+        "Q(λ) on rollouts, with no replay or target network", _PQN, _PQN_ELSEWHERE, _PQN_ON_IMAGES
+    ),
+    "quantile-pqn": Recipe(
+        "PQN with distributional λ-returns", _PQN | _QUANTILES, _PQN_ELSEWHERE, _PQN_ON_IMAGES
+    ),
+    "a2c": Recipe("The synchronous form of A3C", _A2C, _A2C_ELSEWHERE, _A2C_ON_IMAGES),
+    "noisy-a2c": Recipe(
+        "A2C that explores with noisy layers", _A2C | _NOISY_ACTOR, _A2C_ELSEWHERE, _A2C_ON_IMAGES
+    ),
 }
 
 # Outside Atari a recipe keeps its parts and takes this size and schedule.

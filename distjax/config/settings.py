@@ -12,6 +12,7 @@ Part = Annotated[Any, "a built-in name, module:object, or the object itself"]
 Widths = Annotated[int | tuple[int, ...], "one width, or several"]
 
 MAX_COUNT = 2**31 - 1
+DEFAULT_MAX_STEPS = 27_000  # Atari's 108,000 frames
 # The environment of a run that learns from data and is never evaluated.
 NO_ENV = "none"
 
@@ -53,8 +54,9 @@ def setting(default: Any, *rules: Any, **more_rules: Any) -> Any:
 BOOKKEEPING: dict[str, Any] = {"resume": True, "incidental": True}
 PER_LAUNCH = BOOKKEEPING | {"per_launch": True}
 ONLINE = Need(lambda c: c.data is None, "with --data, where nothing is played into the replay")
+REPLAYS = Need(lambda c: not c.rollout.steps, "with --rollout.steps, where there is no replay")
 EVALUATED = Need(lambda c: c.env != NO_ENV, "without an --env to evaluate in")
-GYMNASIUM = (Need(lambda c: find_game(c.env) is None, "on an Atari game"),)
+NOT_ATARI = (Need(lambda c: find_game(c.env) is None, "on an Atari game"),)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class EnvironmentSettings:
     protocol: Literal["classic", "sticky"] = setting(
         "classic", "Atari's rules of play", load=True, incidental=True
     )
-    backend: Literal["auto", "envpool", "ale", "gymnasium"] = setting(
+    backend: Literal["auto", "envpool", "ale", "gymnasium", "jax"] = setting(
         "auto", "for Atari, auto is envpool if it loads, else ale", load=True, incidental=True
     )
     clip_rewards: bool = setting(True, "learn from rewards clipped to ±1")
@@ -73,20 +75,20 @@ class EnvironmentSettings:
         None, "steps at which to cut an episode; default: its own, or 27k", 1, MAX_COUNT, load=True
     )
     kwargs: Kwargs = setting(
-        Kwargs(), "for its constructor, as in 'size=8, mode=fast'", needs=GYMNASIUM, load=True
+        Kwargs(), "for its constructor, as in 'size=8, mode=fast'", needs=NOT_ATARI, load=True
     )
-    stack: int = setting(1, "frames in an observation; Atari always has 4", 1, 64, GYMNASIUM)
+    stack: int = setting(1, "frames in an observation; Atari always has 4", 1, 64, NOT_ATARI)
     masks: Literal["off", "auto", "on"] = setting(
-        "off", "obey action masks; auto is on if its first step has one", needs=GYMNASIUM
+        "off", "obey action masks; auto is on if its first step has one", needs=NOT_ATARI
     )
     flatten: bool = setting(
-        True, "make one vector of a Dict or Tuple, even of its images", needs=GYMNASIUM
+        True, "make one vector of a Dict or Tuple, even of its images", needs=NOT_ATARI
     )
     keep_normalisers: bool = setting(
-        True, "leave Gymnasium's running normalisers on it", needs=GYMNASIUM
+        True, "leave Gymnasium's running normalisers on it", needs=NOT_ATARI
     )
     workers: int | None = setting(
-        None, "processes that step them; default: the cores, if it is slow", 0, 4096, GYMNASIUM,
+        None, "processes that step them; default: the cores, if it is slow", 0, 4096, NOT_ATARI,
         load=True, **PER_LAUNCH,
     )  # fmt: skip
 
@@ -103,6 +105,8 @@ class NetworkSettings:
     )
     hidden: Widths = setting(512, "width of each stream's hidden layer, or 256,256", 1, 65_536)
     layer_norm: bool = setting(False, "normalise those layers before their ReLU")
+    torso_norm: bool = setting(False, "also those of nature and small-conv, over their channels")
+    init: Literal["uniform", "he"] = setting("uniform", "first weights of the plain layers")
     normalise_observations: bool = setting(False, "standardise them by running statistics")
     normalise_returns: bool = setting(False, "scale the outputs to the range of the returns")
     threshold_input: bool = setting(False, "take episode-cvar's threshold; on with that measure")
@@ -129,7 +133,9 @@ class HeadSettings:
     """What the network predicts, and the loss on it. `parts.HEADS` says which head reads what."""
 
     kind: Part = setting(
-        "scalar", "scalar, categorical, quantile, non-crossing, implicit, fqf, or yours", load=True
+        "scalar",
+        "scalar, categorical, quantile, non-crossing, implicit, fqf, actor-critic, or yours",
+        load=True,
     )
     loss: Part = setting(None, "your own loss, in place of the head's")
     atoms: int | None = setting(None, "atoms or quantiles; the default is the head's", 1, 10_000)
@@ -150,6 +156,7 @@ class HeadSettings:
     fraction_rate: float | None = setting(
         None, "step size of FQF's fractions; default: 2.5e-9 (1e-5 off Atari)", 0, 1000
     )
+    entropy: float = setting(0.01, "weight of an actor's entropy bonus", 0, 1000)
 
 
 @dataclass(frozen=True)
@@ -160,6 +167,7 @@ class ObjectiveSettings:
     terms: tuple[Part, ...] = setting((), "further terms, as in 'cql(weight=4) + mine:Spread'")
 
 
+ROLLOUTS = (Need(lambda c: c.rollout.steps, "without --rollout.steps"),)
 MUNCHAUSEN = Need(lambda c: c.target.munchausen, "without --target.munchausen")
 
 
@@ -168,14 +176,20 @@ class TargetSettings:
     """The Bellman target."""
 
     gamma: float = setting(0.99, "discount", 0, 1)
-    n: int = setting(1, "steps of reward before the bootstrap", 1, 1000)
+    n: int = setting(1, "steps of reward before the bootstrap", 1, 1000, (REPLAYS,))
     cut: float | None = setting(
-        None, "end a return sooner, once its rewards pass this share of the returns' range", 1e-6, 1
+        None, "end a return sooner, once its rewards vary by this share of the returns' range",
+        1e-6, 1, (REPLAYS,),
+    )  # fmt: skip
+    lam: float = setting(0.65, "λ of a rollout's returns; 0 is one step", 0, 1, ROLLOUTS)
+    double: bool = setting(False, "the online network picks the target's action", needs=(REPLAYS,))
+    munchausen: float = setting(
+        0.0, "Munchausen's α, usually 0.9; 0 is the greedy target", 0, 1, (REPLAYS,)
     )
-    double: bool = setting(False, "the online network picks the target's action")
-    munchausen: float = setting(0.0, "Munchausen's α, usually 0.9; 0 is the greedy target", 0, 1)
     temperature: float = setting(0.03, "τ of Munchausen's policy", 1e-6, 1e6, (MUNCHAUSEN,))
-    period: int = setting(10_000, "steps between copies to the target network", 1, MAX_COUNT)
+    period: int = setting(
+        10_000, "steps between copies to the target network", 1, MAX_COUNT, (REPLAYS,)
+    )
 
 
 BUILT_IN_RULE = (
@@ -187,7 +201,7 @@ BUILT_IN_RULE = (
 class OptimizerSettings:
     """The gradient step."""
 
-    kind: Part = setting("adam", "adam, rmsprop, or your own Optax optimiser")
+    kind: Part = setting("adam", "adam, radam, rmsprop, a3c-rmsprop, or your own Optax optimiser")
     learning_rate: float = setting(2.5e-4, "step size", 0, 1000, BUILT_IN_RULE)
     eps: float = setting(0.01 / 32, "added to the denominator", 1e-30, 1000, BUILT_IN_RULE)
     max_norm: float | None = setting(
@@ -205,17 +219,31 @@ PRIORITISED = (Need(lambda c: c.replay.priority, "without --replay.priority"),)
 class ReplaySettings:
     """The replay. Sizes count transitions."""
 
-    capacity: int = setting(1_000_000, "transitions kept", 1, 10**9, (ONLINE,))
-    warmup: int = setting(50_000, "steps before the first update", 0, MAX_COUNT, (ONLINE,))
-    batch: int = setting(32, "transitions in an update, over all devices", 1, 65_536)
-    steps_per_update: float = setting(4.0, "steps for each update; may be under 1", 0.001, 1e6)
+    capacity: int = setting(1_000_000, "transitions kept", 1, 10**9, (ONLINE, REPLAYS))
+    warmup: int = setting(50_000, "steps before the first update", 0, MAX_COUNT, (ONLINE, REPLAYS))
+    batch: int = setting(32, "transitions in an update, over all devices", 1, 65_536, (REPLAYS,))
+    steps_per_update: float = setting(
+        4.0, "steps for each update; may be under 1", 0.001, 1e6, (REPLAYS,)
+    )
     shift: int = setting(0, "most pixels by which an update moves the images it learns on", 0, 64)
-    priority: float = setting(0.0, "priority exponent; 0 is uniform", 0, 2)
+    priority: float = setting(0.0, "priority exponent; 0 is uniform", 0, 2, (REPLAYS,))
     by_rank: bool = setting(False, "a priority is 1 / the rank of the loss", needs=PRIORITISED)
     beta: float = setting(0.4, "importance exponent at the start", 0, 1, PRIORITISED)
     beta_final: float = setting(1.0, "importance exponent at the horizon", 0, 1, PRIORITISED)
 
 
+@dataclass(frozen=True)
+class RolloutSettings:
+    """Learning from the newest steps only, with no replay and no target network."""
+
+    steps: int = setting(0, "of each environment in a rollout; 0 learns from a replay", 0, 10_000)
+    epochs: int = setting(2, "passes over a rollout", 1, 1000, ROLLOUTS)
+    minibatches: int = setting(32, "updates in a pass", 1, 10_000, ROLLOUTS)
+
+
+WITHOUT_STEPS = Need(
+    lambda c: c.policy.epsilon_steps is None, "without --policy.epsilon-steps none"
+)
 RANDOM_ACTIONS = Need(lambda c: c.policy.epsilon, "while --policy.epsilon is 0")
 RISKY = Need(lambda c: c.policy.risk.lower() != "neutral", "without --policy.risk")
 HELD_ACTIONS = RANDOM_ACTIONS._replace(is_met=lambda c: c.policy.epsilon or c.policy.hold == 1)
@@ -231,16 +259,21 @@ class PolicySettings:
     epsilon: float = setting(0.01, "final ε; 0 is 0 from the start", 0, 1, (ONLINE,))
     epsilon_steps: int | None = setting(
         1_000_000,
-        "steps after the warm-up in which ε falls; none: a twentieth of the run",
+        "steps after the warm-up in which ε falls; none: a share of the run",
         1,
         10**12,
         (ONLINE, RANDOM_ACTIONS),
+    )
+    epsilon_share: float = setting(
+        0.05, "that share", 0, 1, (ONLINE, RANDOM_ACTIONS, WITHOUT_STEPS)
     )
     hold: int = setting(
         1, "most steps for which a random action is held", 1, 1_000_000, (ONLINE, HELD_ACTIONS)
     )
     dltv: float = setting(0.0, "DLTV's c; 0 is no bonus", 0, 1e6)
-    dltv_in_target: bool = setting(False, "the bonus also picks the target's action")
+    dltv_in_target: bool = setting(
+        False, "the bonus also picks the target's action", needs=(REPLAYS,)
+    )
     risk: str = setting(
         "neutral", "neutral, episode-cvar:η, or cvar:η, wang:η, cpw:η, pow:η, norm:η", load=True
     )
@@ -259,7 +292,9 @@ class EvalSettings:
     episodes: int = setting(10, "episodes in each", 1, 10**6, (EVALUATED,), **BOOKKEEPING)
     final_episodes: int = setting(30, "episodes at the end", 1, 10**6, (EVALUATED,), **BOOKKEEPING)
     epsilon: float = setting(0.001, "ε while evaluating", 0, 1, resume=True, load=True)
-    noise: bool = setting(True, "leave noisy layers on while evaluating", resume=True, load=True)
+    noise: bool = setting(
+        True, "leave noisy layers on, and draw an actor's actions", resume=True, load=True
+    )
 
 
 PERIODIC = Need(lambda c: c.eval.period, "without --eval.period")
@@ -302,7 +337,7 @@ class DevicesSettings:
     """Where a run is computed."""
 
     count: int = setting(1, "devices that share one run, over all hosts", 1, 65_536)
-    vmap: bool | None = setting(None, "step seeds as one; default: on accelerators", **PER_LAUNCH)
+    vmap: bool | None = setting(None, "step runs as one; default: where it is faster", **PER_LAUNCH)
     hosts: int = setting(1, "processes that share one run", 1, 65_536, **PER_LAUNCH)
     rank: int = setting(0, "this process's place among them", 0, 65_535, **PER_LAUNCH)
     coordinator: str | None = setting(
@@ -321,7 +356,10 @@ class Config:
 
     recipe: str = "dqn"
     env: str = setting(
-        "Pong", "an Atari game, a Gymnasium id, or module:yours", load=True, incidental=True
+        "Pong",
+        "an Atari game, a Gymnasium id, gymnax::ID, jumanji::ID, or module:yours",
+        load=True,
+        incidental=True,
     )
     frames: int = setting(
         200_000_000, "length of the run; outside Atari, steps", 1, 10**15, **BOOKKEEPING
@@ -344,6 +382,7 @@ class Config:
     target: TargetSettings = TargetSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     replay: ReplaySettings = ReplaySettings()
+    rollout: RolloutSettings = RolloutSettings()
     policy: PolicySettings = PolicySettings()
     eval: EvalSettings = EvalSettings()
     stop: StopSettings = StopSettings()
@@ -355,3 +394,18 @@ class Config:
     def frames_per_step(self) -> int:
         """Atari repeats each action for four frames; elsewhere a frame is a step."""
         return 4 if find_game(self.env) else 1
+
+    @property
+    def batch(self) -> int:
+        """The examples in an update."""
+        steps = self.rollout.steps * self.environment.count
+        return steps // self.rollout.minibatches if steps else self.replay.batch
+
+    @property
+    def stride(self) -> int:
+        """The vector steps that the loop takes at a time: in a JAX environment, up to an update."""
+        if self.environment.backend != "jax" or self.data:
+            return 1
+        return self.rollout.steps or max(
+            1, int(self.replay.steps_per_update / self.environment.count)
+        )

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distjax.config.errors import ConfigError, one_line
+from distjax.config.environment import jax_kind
+from distjax.config.errors import ConfigError, one_line, unknown
 from distjax.config.games import ATARI_57, find_game
-from distjax.config.settings import EnvironmentSettings
+from distjax.config.parts import JAX_SUITES, import_module, jax_suite
+from distjax.config.settings import DEFAULT_MAX_STEPS, EnvironmentSettings
 from distjax.config.spec import Spec
 from distjax.envs.atari import open_atari
 from distjax.envs.stream import Stream
 
-DEFAULT_MAX_STEPS = 27_000  # Atari's 108,000 frames
 INSTALL_ENVPOOL = "pip install 'distjax[envpool]'"
 
 
@@ -28,9 +29,9 @@ class Description:
         settings: With the back end, the episode's step limit, masks and workers filled in.
         spec: Its observations and actions.
         note: What the user must know, such as why ale-py is used in place of envpool.
-        observation_space: A Gymnasium environment's observation space, as JSON.
-        fingerprint: A hash of a Gymnasium environment's code and arguments.
-        is_own: Whether it is the user's own: neither an Atari game nor one of Gymnasium's.
+        observation_space: Outside Atari, as JSON.
+        fingerprint: Outside Atari, a hash of the environment's code and arguments.
+        is_own: Whether it is the user's own: not an Atari game, Gymnasium's or a JAX suite's.
     """
 
     env: str
@@ -42,10 +43,14 @@ class Description:
     is_own: bool = False
 
 
-def canonical_name(env: str) -> str:
+def canonical_name(env: str, settings: EnvironmentSettings) -> str:
     """`env` as its `Description` would spell it."""
     if found := find_game(env):
         return found[0]
+    if _is_jax(env, settings):
+        from distjax.envs.jax import registry
+
+        return registry.canonical_name(env)
     from distjax.envs.gym.registry import find_entry
 
     return find_entry(env)[0]
@@ -61,7 +66,7 @@ def describe(env: str, settings: EnvironmentSettings) -> Description:
     """
     if found := find_game(env):
         return _describe_atari(found[0], settings)
-    return _describe_gymnasium(env, settings)
+    return (_describe_jax if _is_jax(env, settings) else _describe_gymnasium)(env, settings)
 
 
 def open_stream(env: str, settings: EnvironmentSettings, seeds: Sequence[int]) -> Stream:
@@ -70,6 +75,11 @@ def open_stream(env: str, settings: EnvironmentSettings, seeds: Sequence[int]) -
         raise ValueError("the settings are not resolved: take them from describe()")
     if len(seeds) == 0:
         raise ValueError("a stream needs at least one seed")
+    if settings.backend == "jax":
+        from distjax.envs.jax.registry import open_world
+        from distjax.envs.jax.stream import JaxStream
+
+        return JaxStream(open_world(env, settings), seeds)
     if settings.backend != "gymnasium":
         if env not in ATARI_57:
             raise ValueError(f"{env!r} is not a game's canonical name: take it from describe()")
@@ -84,7 +94,7 @@ def open_stream(env: str, settings: EnvironmentSettings, seeds: Sequence[int]) -
 
 
 def _describe_atari(game: str, settings: EnvironmentSettings) -> Description:
-    if settings.backend == "gymnasium":
+    if settings.backend in ("gymnasium", "jax"):
         raise ConfigError(
             f"{game} is an Atari game: --environment.backend must be auto, ale or envpool "
             f"({INSTALL_ENVPOOL})"
@@ -138,3 +148,31 @@ def _describe_gymnasium(env: str, settings: EnvironmentSettings) -> Description:
     trial = try_out(name, entry, settings)
     is_own = not str(entry.entry_point).startswith("gymnasium.")
     return Description(name, *trial, fingerprint(entry), is_own)
+
+
+def _is_jax(env: str, settings: EnvironmentSettings) -> bool:
+    """What a factory makes is not known before it is called, so there the back end must say."""
+    if jax_suite(env) or settings.backend == "jax":
+        return True
+    module, _, name = env.strip().rpartition(":")
+    if module.endswith(":"):
+        raise unknown("suite of JAX environments", module[:-1], JAX_SUITES)
+    source = getattr(env, "source", None)
+    if module and source is None and not env.startswith("<"):
+        source = getattr(import_module(module), name, None)
+    return jax_kind(getattr(source, "func", source)) is not None
+
+
+def _describe_jax(env: str, settings: EnvironmentSettings) -> Description:
+    from distjax.envs.gym.spaces import space_to_json
+    from distjax.envs.jax.registry import open_world
+
+    name = canonical_name(env, settings)
+    if settings.backend not in ("auto", "jax") or settings.workers:
+        raise ConfigError(
+            f"{name} is stepped on the device: leave out --environment.backend and "
+            "--environment.workers"
+        )
+    world = open_world(name, settings)
+    about = space_to_json(world.space), world.fingerprint, jax_suite(name) is None
+    return Description(name, world.settings, world.spec, None, *about)

@@ -1,6 +1,7 @@
 """A single environment together with its rendered picture, for videos."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from distjax.config.settings import EnvironmentSettings
 from distjax.envs.atari import FRAME_SKIP, PROTOCOLS, AleStream
+from distjax.envs.catalogue import open_stream
 from distjax.envs.stream import Stream, VectorStep
 
 ATARI_FRAMES_PER_SECOND = 60
@@ -28,7 +30,8 @@ def open_screen(
     env: str, settings: EnvironmentSettings, seed: int
 ) -> contextlib.AbstractContextManager[Screen]:
     """`env` and `settings` are those of a `Description`."""
-    return (_gymnasium if settings.backend == "gymnasium" else _atari)(env, settings, seed)
+    kind = {"gymnasium": _gymnasium, "jax": _jax}.get(settings.backend, _atari)
+    return kind(env, settings, seed)
 
 
 @contextlib.contextmanager
@@ -56,16 +59,27 @@ def _gymnasium(env: str, settings: EnvironmentSettings, seed: int) -> Iterator[S
     from distjax.envs.gym.stream import GymnasiumStream
 
     with GymnasiumStream(*find_entry(env, settings.kwargs), settings, [seed], drawn=True) as stream:
-        (inner,), spec = stream.envs, stream.spec
+        (inner,) = stream.envs
 
         def picture() -> np.ndarray | None:
             with contextlib.suppress(DependencyNotInstalled):
                 return inner.render() if inner.render_mode == "rgb_array" else None
             return None
 
-        names = list(map(str, spec.env_action(np.arange(spec.num_actions), np.stack)))
+        names = _numbered_actions(stream)
         rate = inner.metadata.get("render_fps") or DEFAULT_STEPS_PER_SECOND
         yield Screen(stream.reset, lambda action: _step(stream, action), picture, names, rate)
+
+
+@contextlib.contextmanager
+def _jax(env: str, settings: EnvironmentSettings, seed: int) -> Iterator[Screen]:
+    with open_stream(env, settings, [seed]) as stream:
+        step, names = functools.partial(_step, stream), _numbered_actions(stream)
+        yield Screen(stream.reset, step, lambda: None, names, DEFAULT_STEPS_PER_SECOND)
+
+
+def _numbered_actions(stream: Stream) -> list[str]:
+    return list(map(str, stream.spec.env_action(np.arange(stream.spec.num_actions), np.stack)))
 
 
 def _step(stream: Stream, action: int) -> VectorStep:

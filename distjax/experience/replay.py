@@ -150,8 +150,8 @@ class Replay:
     ) -> Sample:
         """Draws transitions, stratified and with importance weights if they have priorities.
 
-        A return ends before its nth step once the sizes of its rewards add up to over `limit`.
-        That choice looks at no later step, so it adds no bias.
+        A return ends before its nth step once its rewards' distances from the batch's mean reward
+        add up to over `limit`. That choice looks at no later step, so it adds no bias.
         """
         fractions = jax.random.uniform(key, (size,))
         if self.priority:
@@ -177,11 +177,10 @@ class Replay:
         ahead = (rows[:, None] + jnp.arange(1, self.n + 1)[None]) % self.rows, envs[:, None]
         # A step was its episode's last if the next one is a first.
         last = state.ring.ages[(ahead[0] + 1) % self.rows, ahead[1]] == 0
+        rewards = state.rewards[ahead]
         if limit is not None:
-            last |= jnp.abs(state.rewards[ahead]).cumsum(axis=-1) > limit
-        reward, discount, steps = n_step_return(
-            state.rewards[ahead], state.terminals[ahead], last, self.gamma
-        )
+            last |= jnp.abs(rewards - rewards[:, 0].mean()).cumsum(axis=-1) > limit
+        reward, discount, steps = n_step_return(rewards, state.terminals[ahead], last, self.gamma)
         return Batch(
             frames.stacks(state.ring, self.spec, rows, envs),
             state.actions[ahead[0][:, 0], envs],

@@ -40,20 +40,20 @@ class ShardedReplay(Replay):
         return Replay(self.spec, self.rows * envs, envs, *settings)
 
     def init(self) -> ReplayState:
-        return self._on_each(self.shard.init, (), STATE)()
+        return self.on_each(self.shard.init, (), STATE)()
 
     def add(self, state: ReplayState, arrival: Arrival) -> ReplayState:
-        return self._on_each(self.shard.add, (STATE, SPLIT), STATE)(state, arrival)
+        return self.on_each(self.shard.add, (STATE, SPLIT), STATE)(state, arrival)
 
     def observation(self, state: ReplayState) -> Array:
-        return self._on_each(self.shard.observation, (STATE,), SPLIT)(state)
+        return self.on_each(self.shard.observation, (STATE,), SPLIT)(state)
 
     def find(self, state: ReplayState, fractions: Array, limit: Any = None) -> Sample:
         if self.priority:
             # Stratified fractions rise through the batch: stretch each device's run over [0, 1).
             shares = fractions.reshape(self.mesh.size, -1) * self.mesh.size
             fractions = (shares - jax.numpy.arange(self.mesh.size)[:, None]).reshape(-1).clip(0)
-        sample = self._on_each(self.shard.find, (STATE, SPLIT, REPLICATED), SPLIT)(
+        sample = self.on_each(self.shard.find, (STATE, SPLIT, REPLICATED), SPLIT)(
             state, fractions, limit
         )
         return sample._replace(probabilities=sample.probabilities / self.mesh.size)
@@ -64,12 +64,13 @@ class ShardedReplay(Replay):
             return new._replace(largest=jax.lax.pmax(new.largest, AXIS))
 
         specs = (PRIORITIES, SPLIT, SPLIT)
-        return self._on_each(local, specs, PRIORITIES)(priorities, slots, values)
+        return self.on_each(local, specs, PRIORITIES)(priorities, slots, values)
 
     def rerank(self, priorities: Priorities) -> Priorities:
-        return self._on_each(self.shard.rerank, (PRIORITIES,), PRIORITIES)(priorities)
+        return self.on_each(self.shard.rerank, (PRIORITIES,), PRIORITIES)(priorities)
 
-    def _on_each(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+    def on_each(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+        """A function of one device's share, as a function of the whole."""
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
         )

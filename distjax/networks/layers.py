@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,8 @@ from distjax.ops.kernels.convolution import convolve
 from distjax.ops.kernels.linear import linear
 from distjax.ops.kernels.spectral import spectral_norm
 from distjax.ops.noise import Noise, NoisyWeights, add_bias, noisy_linear
+
+Init = Literal["uniform", "he", "lecun"]
 
 
 def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:
@@ -26,17 +28,32 @@ def uniform(limit: float) -> Callable[[Array, tuple[int, ...]], Array]:
     return init
 
 
+def initialisers(kind: Init, inputs: int) -> tuple[Any, Any]:
+    """Those of a layer's weights and of its bias. `he` and `lecun` are truncated normals."""
+    if kind == "uniform":
+        return uniform(inputs**-0.5), uniform(inputs**-0.5)
+    # Truncating at two standard deviations leaves a normal 0.88 of its own.
+    deviation = math.sqrt((2 if kind == "he" else 1) / inputs) / 0.87962566
+
+    def normal(key: Array, shape: tuple[int, ...]) -> Array:
+        flat = jax.random.truncated_normal(key, -2, 2, (math.prod(shape),), jnp.float32)
+        return deviation * flat.reshape(shape)
+
+    return normal, nn.initializers.constant(0, jnp.float32)
+
+
 class Dense(nn.Module):
     """`w x + b`, with `w` stored as `[outputs, inputs]`."""
 
     features: int
     biases: int | None = None
+    first_weights: Init = "uniform"
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        init = uniform(x.shape[-1] ** -0.5)
+        init, bias_init = initialisers(self.first_weights, x.shape[-1])
         weight = self.param("weight", init, (self.features, x.shape[-1]))
-        bias = self.param("bias", init, (self.biases or self.features,))
+        bias = self.param("bias", bias_init, (self.biases or self.features,))
         return add_bias(linear(x, weight), bias)
 
 
@@ -83,15 +100,16 @@ class Conv(nn.Module):
     stride: int = 1
     padding: int = 0
     normalised: bool = False
+    first_weights: Init = "uniform"
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch _ _ features"]:
         if self.padding:
             x = jnp.pad(x, ((0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)))
         window = (min(self.size, x.shape[1]), min(self.size, x.shape[2]), x.shape[3])
-        init = uniform((window[0] * window[1] * window[2]) ** -0.5)
+        init, bias_init = initialisers(self.first_weights, math.prod(window))
         kernel = self.param("kernel", init, (*window, self.features))
-        bias = self.param("bias", init, (self.features,))
+        bias = self.param("bias", bias_init, (self.features,))
         if self.normalised:
             kernel /= spectral_norm(kernel.reshape(-1, self.features))
         return add_bias(convolve(x, kernel.astype(x.dtype), self.stride), bias)

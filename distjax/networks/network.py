@@ -124,7 +124,9 @@ class Network(nn.Module):
         self, name: str, x: Array, size: int, noise: LayerNoise | None, biases: int | None = None
     ) -> Array:
         if self.settings.noise == "none":
-            return Dense(size, biases, name=name)(x)
+            init: Any = self.settings.init
+            init = "lecun" if init == "he" and name.endswith("output") else init  # it has no ReLU
+            return Dense(size, biases, init, name=name)(x)
         layer = NoisyDense(size, self.settings.noise, self.settings.sigma, biases, name=name)
         return layer(x, None if noise is None else noise[name])
 

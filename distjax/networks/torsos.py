@@ -1,6 +1,6 @@
 """The torsos, which map observations to features."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 import flax.linen as nn
@@ -14,7 +14,7 @@ from distjax.config.settings import NetworkSettings
 from distjax.config.spec import SMALLEST_LARGE_IMAGE, Spec
 from distjax.networks.impala import ImpalaTorso
 from distjax.networks.inputs import encode
-from distjax.networks.layers import Conv, Dense
+from distjax.networks.layers import Conv, Dense, Init
 from distjax.networks.patches import PatchTorso
 from distjax.ops.kernels.distinct import convolve_distinct
 from distjax.ops.kernels.windows import search_pays
@@ -24,14 +24,22 @@ SMALL = ((16, 3, 1),)
 
 
 class ConvTorso(nn.Module):
-    """Convolutions, each given as (filters, size, stride) and followed by a ReLU."""
+    """Convolutions, each given as (filters, size, stride) and followed by a ReLU.
+
+    With `layer_norm`, each position's channels are normalised before it.
+    """
 
     layers: tuple[tuple[int, int, int], ...]
+    layer_norm: bool = field(default=False, kw_only=True)
+    first_weights: Init = field(default="uniform", kw_only=True)
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for index, layer in enumerate(self.layers):
-            x = nn.relu(Conv(*layer, name=f"conv_{index}")(x))
+            x = Conv(*layer, first_weights=self.first_weights, name=f"conv_{index}")(x)
+            x = nn.relu(
+                nn.LayerNorm(dtype=x.dtype, name=f"norm_{index}")(x) if self.layer_norm else x
+            )
         return x
 
 
@@ -64,7 +72,9 @@ class NatureTorso(ConvTorso):
     @nn.nowrap
     def _dense(self, params: Any, observations: Array) -> Any:
         images = encode(observations, self.spec, self.dtype)
-        return ConvTorso(self.layers, parent=None).apply({"params": params}, images)
+        return ConvTorso(self.layers, layer_norm=self.layer_norm, parent=None).apply(
+            {"params": params}, images
+        )
 
     @nn.nowrap
     def _distinct(self, params: Any, observations: Array) -> Array:
@@ -72,17 +82,21 @@ class NatureTorso(ConvTorso):
         layers = [(conv["kernel"], conv["bias"]) for conv in convs]
         layers[0] = self.spec.scale * layers[0][0], layers[0][1]
         strides = [stride for _, _, stride in self.layers]
-        return convolve_distinct(self.spec.planes(observations), layers, strides).astype(self.dtype)
+        norms = [params.get(f"norm_{index}") for index in range(len(self.layers))]
+        norms = [norm and (norm["scale"], norm["bias"]) for norm in norms]
+        planes = self.spec.planes(observations)
+        return convolve_distinct(planes, layers, strides, norms).astype(self.dtype)
 
 
 class MLPTorso(nn.Module):
     """One dense layer, with a layer norm since observations may be in any units."""
 
     width: int
+    first_weights: Init = "uniform"
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = Dense(self.width, name="dense")(x.reshape(len(x), -1))
+        x = Dense(self.width, None, self.first_weights, name="dense")(x.reshape(len(x), -1))
         return nn.relu(nn.LayerNorm(name="norm")(x))
 
 
@@ -112,15 +126,16 @@ def make_torso(settings: NetworkSettings, spec: Spec, repeats: bool) -> nn.Modul
         return module
     name = default_torso(spec) if torso == "auto" else torso
     if name == "mlp":
-        return MLPTorso(settings.widths[0])
+        return MLPTorso(settings.widths[0], settings.init)
     if spec.kind != "image":
         raise ConfigError(f"--network.torso {name} needs images, not a {spec.kind} observation")
     if name == "patches" and spec.dtype != "uint8":
         raise ConfigError(f"--network.torso patches needs images of bytes, not of {spec.dtype}")
-    nature = NatureTorso(NATURE, spec, settings.precision, repeats)
+    plain: dict[str, Any] = {"layer_norm": settings.torso_norm, "first_weights": settings.init}
+    nature = NatureTorso(NATURE, spec, settings.precision, repeats, **plain)
     return {
-        "nature": ConvTorso(NATURE) if settings.normalise_observations else nature,
-        "small-conv": ConvTorso(SMALL),
+        "nature": ConvTorso(NATURE, **plain) if settings.normalise_observations else nature,
+        "small-conv": ConvTorso(SMALL, **plain),
         "patches": PatchTorso(spec, settings.precision, repeats),
         "impala": ImpalaTorso(),
         "impala-btr": ImpalaTorso(width=2, spectral_norm=True, pooled=6),

@@ -18,6 +18,7 @@ from distjax.agents.fingerprint import part_fingerprints
 from distjax.agents.objectives.base import TERMS
 from distjax.config.build import checked
 from distjax.config.errors import ConfigError
+from distjax.config.games import find_game
 from distjax.config.parts import is_own
 from distjax.config.settings import NO_ENV, Config
 from distjax.config.spec import Spec
@@ -188,6 +189,8 @@ def load(
         {} if "env" in given and given["env"] != run.config.env else run.config.environment.kwargs
     )
     inherited = {"environment.workers": None, KWARGS: kept, **_NO_EXPLORATION}
+    if given.get("env", run.config.env) != run.config.env and not find_game(run.config.env):
+        inherited["environment.backend"] = "auto"  # as from a JAX environment to Gymnasium's twin
     config = checked(replace(run.config, merged(inherited, given)))
     for path in _ACTING_PARTS:
         _check_permission(config, path, allow_import or path in given)
@@ -204,7 +207,7 @@ def load(
 def _observation_space(run: Run, config: Config, given: Mapping[str, Any], may_import: bool) -> Any:
     """The run's own. A folder of format 1 has none, and then the environment is asked."""
     space = run.record["observation_space"]
-    if (space is None or "env" in given) and config.environment.backend == "gymnasium":
+    if (space is None or "env" in given) and find_game(config.env) is None:
         with contextlib.suppress(ConfigError):
             _check_permission(config, "env", may_import)
             found = describe(config.env, config.environment)

@@ -38,7 +38,7 @@ def check_same_settings(job: Job) -> None:
     if "frames" in changed and "horizon" not in chosen(earlier):
         changed.discard("horizon")
     refused = [path for path in SETTINGS if path in changed and not SETTINGS[path].resume]
-    step = earlier.environment.count * earlier.frames_per_step
+    step = earlier.stride * earlier.environment.count * earlier.frames_per_step
     if "frames" in changed and given.frames <= progress.frames - step:
         refused.append("frames")
     differences = [f"{flag(p)} was {shown(earlier, p)}, now {shown(given, p)}" for p in refused]

@@ -47,11 +47,16 @@ class PureStep(Protocol):
         """A state whose leaves say how their arrays are split over a mesh."""
 
 
-def changes(*fields: str, output: PartitionSpec = REPLICATED) -> Callable[[Method], Method]:
-    """Declares which fields of the state a method replaces. Those are updated in place."""
+def changes(
+    *fields: str, output: PartitionSpec = REPLICATED, shared_inputs: bool = False
+) -> Callable[[Method], Method]:
+    """Declares which fields of the state a method replaces. Those are updated in place.
+
+    `shared_inputs` are the same for all runs that step together, and have no axis for those.
+    """
 
     def declare(method: Any) -> Any:
-        method.changes, method.output = fields, output
+        method.changes, method.output, method.shared_inputs = fields, output, shared_inputs
         return method
 
     return declare
@@ -75,14 +80,18 @@ class Programs:
         )
 
     def _jit(self, method: Any, **static: Any) -> Any:
-        def program(old: Any, rest: Any, numbers: jax.Array, *inputs: Any) -> Any:
+        def one_run(old: Any, rest: Any, numbers: jax.Array, *inputs: Any) -> Any:
             state = rest._replace(**dict(zip(method.changes, old, strict=True)))
             state, output = method(self._skeleton.fill(numbers), state, *inputs, **static)
             return _fields(state, method), output
 
+        def program(old: Any, rest: Any, numbers: jax.Array, *inputs: Any) -> Any:
+            own, shared = ((), inputs) if method.shared_inputs else (inputs, ())
+            return self._placement.lift(lambda *x: one_run(*x, *shared))(old, rest, numbers, *own)
+
         program.__name__ = method.__name__
         return jax.jit(
-            self._placement.lift(program),
+            program,
             out_shardings=(_fields(self._layout, method), self._placement.sharding(method.output)),
             donate_argnums=0,
             compiler_options=compiler_options(self._placement.device.platform),
@@ -102,19 +111,25 @@ class Engine:
 
     state: Any
 
-    def __init__(self, step: PureStep, placement: OneDevice, share: bool = True) -> None:
-        """Without `share` the step is traced anew, as it must be if its code can have changed."""
+    def __init__(self, steps: Sequence[PureStep], placement: OneDevice, share: bool = True) -> None:
+        """Takes one step for all runs, or one for each: those may differ only in their numbers.
+
+        Without `share` the step is traced anew, as it must be if its code can have changed.
+        """
         self.placement, self.members = placement, (*placement.runs, 1)[0]
-        numbers, skeleton = split_numbers(step)
-        self._programs = (shared_programs if share else Programs)(skeleton, placement, len(numbers))
-        self._numbers: Any = np.tile(numbers, (*placement.runs, 1))
+        numbers, (skeleton, *others) = zip(*map(split_numbers, steps), strict=True)
+        assert all(other == skeleton for other in others)
+        size = len(numbers[0])
+        self._programs = (shared_programs if share else Programs)(skeleton, placement, size)
+        each = np.broadcast_to(numbers, (self.members, size))
+        self._numbers: Any = each.reshape(*placement.runs, size)
         self.shapes = self._programs.shapes
 
-    def start(self, seeds: Sequence[int]) -> None:
+    def start(self, seeds: Sequence[int], clear_frames: bool = False) -> None:
         """Allocates the state of a fresh run for each seed."""
         self._numbers = jax.device_put(self._numbers, self.placement.sharding(REPLICATED))
         state = self._programs.init(self._numbers, np.uint32(seeds).reshape(self.placement.runs))
-        self.state = state.with_frames(self.placement.allocate(self.shapes.frames))
+        self.state = state.with_frames(self.placement.allocate(self.shapes.frames, clear_frames))
 
     def release(self) -> None:
         """Frees the state, for the next run's."""

@@ -67,16 +67,18 @@ def check_memory(budget: Budget, config: Config) -> None:
     capacity = int(0.95 * config.replay.capacity * room / budget.replay) // 1000 * 1000
     if config.data and room > 0:
         raise ConfigError(f"--data {config.data} takes {gigabytes(budget.replay)}, which {free}")
-    if capacity > 0:
+    if capacity > 0 and not config.rollout.steps:
         raise ConfigError(
             f"a replay of {config.replay.capacity:,} transitions takes {gigabytes(budget.replay)} "
             f"and, with {gigabytes(budget.needed - budget.replay)} for learning, {free}; "
             f"--replay.capacity {capacity} would"
         )
+    steps = config.rollout.steps
+    size = f"--rollout.steps {steps}" if steps else f"--replay.batch {config.replay.batch}"
     raise ConfigError(
-        f"the network takes {gigabytes(budget.learner)}, and a step with --replay.batch "
-        f"{config.replay.batch} and --environment.count {config.environment.count} takes "
-        f"{gigabytes(budget.temporaries)}, which {free}"
+        f"the network takes {gigabytes(budget.learner)}, and a step with {size} "
+        f"and --environment.count {config.environment.count} takes "
+        f"{gigabytes(budget.temporaries + bool(steps) * budget.replay)}, which {free}"
     )
 
 

@@ -12,7 +12,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from distjax.config.errors import ConfigError
-from distjax.config.settings import DevicesSettings
+from distjax.config.settings import Config, DevicesSettings
+from distjax.config.spec import Spec
 from distjax.experience.sharded import AXIS, SPLIT
 
 
@@ -39,10 +40,10 @@ class OneDevice:
         """Where an array with this partitioning is kept."""
         return make_single_device_sharding(self.device)
 
-    def allocate(self, shape: Any) -> jax.Array:
-        """Room for an array that is written before it is read."""
+    def allocate(self, shape: Any, cleared: bool = False) -> jax.Array:
+        """Room for an array. Unless it is `cleared`, it must be written before it is read."""
         # Clearing gigabytes takes a CPU seconds.
-        untouched = self.mesh is None and self.device.platform == "cpu"
+        untouched = self.mesh is None and self.device.platform == "cpu" and not cleared
         return _allocator(shape, untouched)()
 
     def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,8 +132,10 @@ def place(settings: DevicesSettings, seeds: int = 1, device: Any = None) -> OneD
     return ManyDevices(device, tuple(x for devices in by_host for x in devices))
 
 
-def wants_vmap(settings: DevicesSettings) -> bool:
-    """Whether seeds step as one. On a CPU, vmapped convolutions are slower than taking turns."""
-    if settings.vmap is None:
-        return jax.default_backend() != "cpu" and settings.count == 1
-    return settings.vmap
+def wants_vmap(config: Config, spec: Spec) -> bool:
+    """Whether runs step as one. A CPU gains only where all the work is small and compiled."""
+    if config.devices.vmap is not None:
+        return config.devices.vmap
+    is_small = all(part.kind != "image" for part in spec.inputs)
+    gains = jax.default_backend() != "cpu" or (config.environment.backend == "jax" and is_small)
+    return gains and config.devices.count == 1

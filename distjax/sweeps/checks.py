@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Hashable
 from pathlib import Path
 
+from distjax.config.games import find_game
 from distjax.config.values import own_parts
 from distjax.runs import resuming
 from distjax.runtime.display import gigabytes
@@ -50,7 +51,7 @@ def disk_needed(todo: list[Entry], traced: Traces, drop_replay: bool, out: Path)
         if sizes := traced.get(_agent_key(entry)):
             config = entry.job.config
             steps = 0 if config.data else config.frames / config.frames_per_step
-            filled = min(1, steps / config.replay.capacity)
+            filled = 1 if config.rollout.steps else min(1, steps / config.replay.capacity)
             weights += sizes.learner_bytes * (2.5 + len(config.checkpoint.snapshots) / 4)
             replays.append(2 * sizes.replay_bytes * filled)
     if not replays:
@@ -69,6 +70,6 @@ def disk_needed(todo: list[Entry], traced: Traces, drop_replay: bool, out: Path)
 def _agent_key(entry: Entry) -> Hashable:
     """Equal for runs that can share a trace: they differ only in the seed or the Atari game."""
     job = entry.job
-    is_atari = job.config.environment.backend != "gymnasium"
+    is_atari = find_game(job.config.env) is not None
     spec = dataclasses.replace(job.spec, num_actions=0) if is_atari else job.spec
     return entry.variant.name, spec, job.config.head, job.config.network

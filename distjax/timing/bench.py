@@ -24,7 +24,7 @@ from distjax.training.evaluation.evaluator import WIDTH, Evaluator
 from distjax.training.evaluation.examiner import Abandoned, overlaps_training
 from distjax.training.learner import Learner
 from distjax.training.plan import resolve
-from distjax.training.step import LoopState, LoopStep
+from distjax.training.steps.base import LoopState, LoopStep
 
 WARMUP_STEPS = 1000
 PAPER_FRAMES = 200_000_000
@@ -66,7 +66,7 @@ def warm_driver(config: Config) -> Iterator[tuple[HostDriver, float]]:
         raise ConfigError("bench times the loop with its environments: leave out --data")
     keep_freed_memory()
     config, spec, _ = resolve(replace(config, {"replay.warmup": WARMUP_STEPS}))
-    seeds = range(config.seed, config.seed + (config.seeds if wants_vmap(config.devices) else 1))
+    seeds = range(config.seed, config.seed + (config.seeds if wants_vmap(config, spec) else 1))
     started = time.perf_counter()
     learner = Learner(config, spec, place(config.devices, len(seeds)))
     check_memory(memory_budget(learner, learner.compile_ahead().values()), config)

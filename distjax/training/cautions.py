@@ -23,7 +23,10 @@ def cautions(config: Config, given: Collection[str] = ()) -> list[str]:
             steps <= schedule.warmup
         ),
         "--replay.steps-per-update is longer than the run, so there will be no update": (
-            steps > schedule.warmup and not updates
+            steps > schedule.warmup and not updates and not config.rollout.steps
+        ),
+        "--frames ends within the first rollout, so there will be no update": (
+            config.rollout.steps and not updates
         ),
         "--target.period is longer than the run, so values will not pass between steps": (
             updates and config.target.gamma and not schedule.target_copies(steps)

@@ -1,6 +1,7 @@
 """`distjax.train`: checks the runs against their folders, locks those, and trains."""
 
 import contextlib
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ from distjax.training.warm_start import check_warm_start
 
 
 def train(
-    config: Config,
+    config: Config | Sequence[Config],
     *,
     callback: Callback | None = None,
     quiet: bool = False,
@@ -45,28 +46,37 @@ def train(
     """Trains, or resumes, or leaves a finished run as it is.
 
     Args:
+        config: One, or a list. Runs that differ only in numbers, such as the step size, can be
+            vmapped together as seeds are.
         callback: Called with an `Event` for each logged row and evaluation. It can stop the run.
         quiet: Print nothing. What bears on the results then comes as Python warnings.
         restart: Move the folder's run to `set-aside/N` inside it, and start over.
         allow_code_change: Take the user's changed parts or environment for the same experiment.
 
-    Returns the `Run`, or a list of them if `config.seeds` is more than 1. Raises `ConfigError`
+    Returns the `Run`, or a list of them for several seeds or configurations. Raises `ConfigError`
     before any long work, `Interrupted` once a signal has saved the run, an environment's own error
     once the run is saved, and otherwise `RunError`.
     """
     if not (callback is None or callable(callback)):
         raise ConfigError(f"callback must be a function of one distjax.Event, not {callback!r}")
+    is_one_run = isinstance(config, Config) and config.seeds == 1
+    configs = [config] if isinstance(config, Config) else list(config)
+    if len({one.devices for one in configs}) != 1:
+        raise ConfigError("train takes one configuration or more, with the same devices settings")
     keep_freed_memory()
+    config = configs[0]
     hosts.connect(config.devices)
     if config.devices.coordinator == "auto":
-        config = replace(config, {"devices.rank": jax.process_index()})
+        configs = [replace(one, {"devices.rank": jax.process_index()}) for one in configs]
     watched = "checkpoint.stall_seconds" in chosen(config)
     with Guard(config.checkpoint.stall_seconds if watched else None) as guard:
         use_compilation_cache()
         launch = _Launch(
             guard, Display(quiet, hosts.is_lead()), restart, allow_code_change, callback
         )
-        jobs = [launch.plan(member) for member in seed_configs(config)]
+        jobs = [launch.plan(member) for one in configs for member in seed_configs(one)]
+        if len({job.run.path.resolve() for job in jobs}) < len(jobs):
+            raise ConfigError("two of these runs would share a folder: give each an out or a name")
         for note in (note for job in jobs for note in job.notes):
             launch.display.warn(note)
         unfinished = []
@@ -83,7 +93,7 @@ def train(
                 error.add_note("to resume, leave out --restart")
             raise
     runs = [Run(job.run) for job in jobs]
-    return runs[0] if config.seeds == 1 else runs
+    return runs[0] if is_one_run else runs
 
 
 class _Launch:
@@ -127,7 +137,7 @@ class _Launch:
                 failures.append(str(error))
                 self._ended |= {run.path for run in error.runs}
             except CannotOpen:
-                if len(jobs) == 1 or not wants_vmap(jobs[0].config.devices):
+                if len(jobs) == 1 or not wants_vmap(jobs[0].config, jobs[0].spec):
                     raise
                 # The simulator has too few copies for all seeds at once, so they take turns.
                 in_turn = {"devices.vmap": False}
@@ -193,12 +203,13 @@ class _Launch:
         protocol = config.environment.protocol if find_game(config.env) else "the environment's own"
         at_once = min(len(jobs), packer.at_once * len(queues))
         turns = f", {at_once} of {len(jobs)} seeds at a time" if at_once < len(jobs) else ""
+        store = "rollout" if config.rollout.steps else "replay"
         source = f" from {config.data}" if config.data else ""
         self.display.say(
             f"{config.name} on {config.env}{source}: "
             f"device {config.devices.count} × {device.device_kind}, "
             f"back end {config.environment.backend}, protocol {protocol}, memory "
-            f"{gigabytes(packer.budget.replay)} for the replay of {gigabytes(packer.budget.free)} "
+            f"{gigabytes(packer.budget.replay)} for the {store} of {gigabytes(packer.budget.free)} "
             f"free, CPU cores {usable_cores()}{turns}"
         )
         for job in jobs:

@@ -23,6 +23,7 @@ from distjax.runtime.display import Display
 from distjax.runtime.signals import Guard, Interrupted
 from distjax.training.callbacks import Callback
 from distjax.training.drivers.base import Driver
+from distjax.training.drivers.device import DeviceDriver
 from distjax.training.drivers.host import HostDriver, open_training_stream
 from distjax.training.drivers.offline import OfflineDriver, load_dataset
 from distjax.training.evaluation.examiner import Abandoned, Examiner
@@ -116,6 +117,8 @@ class Loop:
     def _open_driver(self, clock: int) -> None:
         if self.config.data:
             self.driver = OfflineDriver(self.learner, clock)
+        elif self.learner.step.world is not None:
+            self.driver = DeviceDriver(self.learner, clock)
         else:
             stream = open_training_stream(self.config, self.seeds, clock)
             self.driver = HostDriver(self.learner, self._environments.enter_context(stream), clock)
@@ -127,8 +130,8 @@ class Loop:
                 next_event = self._snapshot_and_evaluate(final=False)
                 if any(x.progress.has_reached(self.config.stop.score) for x in self.recorders):
                     return self._checkpoint()
-            for episode in self.driver.advance():
-                self.recorders[episode.env // envs_per_run].add_episode(self.driver.frames, episode)
+            for frames, episode in self.driver.advance(min(next_event, self.config.frames)):
+                self.recorders[episode.env // envs_per_run].add_episode(frames, episode)
             if self._log_save_or_stop():
                 return self._end_early()
         self._snapshot_and_evaluate(final=True)

@@ -154,7 +154,7 @@ def _job(config: Config, run: Run, given: set[str], notes: tuple[str, ...] = ())
 
 
 def _env_name(config: Config) -> str:
-    return NO_ENV if config.env == NO_ENV else canonical_name(config.env)
+    return NO_ENV if config.env == NO_ENV else canonical_name(config.env, config.environment)
 
 
 def _altered(config: Config, other: Config, paths: set[str]) -> list[str]:

@@ -13,7 +13,7 @@ from distjax.runs.run import Run
 from distjax.runs.storage import by_name, fitting_arrays
 from distjax.runs.weights import find_weights
 from distjax.training.learner import Learner
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 
 
 def check_warm_start(config: Config, spec: Spec) -> tuple[dict[str, Any], list[str]]:

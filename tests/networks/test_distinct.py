@@ -15,7 +15,7 @@ from distjax.ops.kernels import distinct, windows
 from distjax.ops.kernels.blocks import cut_into_blocks
 from distjax.training.learner import Learner
 from distjax.training.plan import resolve
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 from tests.helpers import assert_trees_equal
 
 

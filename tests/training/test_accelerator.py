@@ -14,7 +14,7 @@ from distjax.ops.kernels.compiler import _if_known, compiler_options
 from distjax.runtime import memory, placement
 from distjax.training.learner import Learner
 from distjax.training.plan import resolve
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 from tests.helpers import assert_trees_close, assert_trees_equal, driven, random_batch, small, tiny
 
 

@@ -13,7 +13,7 @@ from distjax.experience.sharded import REPLICATED
 from distjax.timing.bench import warm_driver
 from distjax.training.drivers.host import as_arrival
 from distjax.training.evaluation.scoreboard import Scoreboard
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 from tests.helpers import assert_clean_logs, assert_trees_equal, contents, tiny
 
 

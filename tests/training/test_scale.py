@@ -14,7 +14,7 @@ import distjax
 from distjax.runs import archive
 from distjax.training.learner import Learner
 from distjax.training.plan import resolve
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 from tests.helpers import (
     assert_clean_logs,
     assert_trees_close,

@@ -45,9 +45,11 @@ class Head(ABC):
 
     Attributes:
         loss_degree: In units that are c times smaller, the loss is c to this power times larger.
+        is_policy: `value` gives the logits of a policy, and not returns.
     """
 
     loss_degree: ClassVar[int] = 1
+    is_policy: ClassVar[bool] = False
 
     @classmethod
     def from_settings(cls, **settings: Any) -> "Head":

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 
+from distjax.config.environment import jax_kind
 from distjax.config.errors import ConfigError, one_line
 
 # The id of an entry that stands for a class, a factory or an instance.
@@ -49,6 +50,8 @@ def make(entry: EnvSpec, drawn: bool = False) -> gymnasium.Env:
     """Without Gymnasium's checking wrappers. `drawn` asks for one that renders, if it can."""
     if entry.id == UNREGISTERED and not isinstance(entry.entry_point, type):
         env = entry.entry_point(**copy.deepcopy(entry.kwargs))
+        if jax_kind(env[0] if type(env) is tuple and env else env):
+            raise TypeError("it makes a JAX environment: add --environment.backend jax")
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"a factory must return one gymnasium.Env, not {env!r:.100}")
         return env

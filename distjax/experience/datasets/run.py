@@ -20,6 +20,8 @@ class RunData(Dataset):
         config, checkpoints = run.config, run.checkpoints()
         if config.data:
             raise ConfigError(f"--data {path} learnt offline itself: its data are {config.data}")
+        if config.rollout.steps:
+            raise ConfigError(f"--data {path} has no replay: it learnt from rollouts")
         if not (checkpoints and checkpoints[-1].has("replay")):
             raise ConfigError(f"--data {path} has no replay: none is saved yet, or it was dropped")
         self._checkpoint = checkpoints[-1]

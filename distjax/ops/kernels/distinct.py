@@ -7,6 +7,7 @@ convolution.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from distjax.machine import usable_cores
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.convolution import convolve
 from distjax.ops.kernels.loops import make_kernel
+from distjax.ops.kernels.norm import norm_relu
 from distjax.ops.kernels.rows import add_rows, look_up, take_rows
 from distjax.ops.kernels.windows import Windows, find_windows
 
@@ -35,10 +37,11 @@ Geometry = tuple[tuple[int, int], ...]
 
 
 class Weights(NamedTuple):
-    """A convolution as a matrix product."""
+    """A convolution as a matrix product, and the scale and offset of its layer norm, if any."""
 
     matrix: Float[Array, "inputs outputs"]
     bias: Float[Array, " outputs"]
+    norm: tuple[Array, Array] | None = None
 
 
 class IndexedImages(NamedTuple):
@@ -52,17 +55,22 @@ def convolve_distinct(
     images: UInt8[Array, "batch channels h w"],
     layers: Sequence[tuple[Float[Array, "size size inputs outputs"], Float[Array, " outputs"]]],
     strides: Sequence[int],
+    norms: Sequence[tuple[Array, Array] | None] = (),
 ) -> Float[Array, "batch _ _ outputs"]:
     """Unpadded convolutions, given as (kernel, bias), each followed by a ReLU. All in float32.
 
-    The first layer's size and stride must be multiples of `BLOCK`.
+    `norms` are the (scale, offset) of a layer norm over the channels, before each ReLU. The first
+    layer's size and stride must be multiples of `BLOCK`.
     """
     (first, bias), *later = layers
     size = len(first) // BLOCK
     # The first layer's pixels are blocks, whose bytes are ordered by channel, row and column.
     first = first.reshape(size, BLOCK, size, BLOCK, *first.shape[2:]).transpose(0, 2, 4, 1, 3, 5)
     layers, strides = [(first, bias), *later], [strides[0] // BLOCK, *strides[1:]]
-    weights = [Weights(filters.reshape(-1, len(bias)), bias) for filters, bias in layers]
+    weights = [
+        Weights(filters.reshape(-1, len(bias)), bias, norm)
+        for (filters, bias), norm in itertools.zip_longest(layers, norms)
+    ]
     sizes = [len(filters) for filters, _ in layers]
     return _convolve(tuple(zip(sizes, strides, strict=True)), images, weights)
 
@@ -78,21 +86,26 @@ def _forward(geometry: Geometry, images: Array, weights: list[Weights]) -> tuple
     blocks = cut_into_blocks(jax.lax.optimization_barrier(images))
     found = find_windows(blocks, geometry)
     outputs = [IndexedImages(blocks.reshape(-1, blocks.shape[-1]), _in_order(blocks.shape[:3]))]
-    sources = []
+    sources, sums = [], []
     for shape, windows, layer_weights in zip(geometry, found, weights, strict=True):
         sources.append(_find_sources(*shape, outputs[-1], windows))
-        outputs.append(_Layer(*shape, outputs[-1], windows, sources[-1], layer_weights).forward())
-    return take_rows(*outputs[-1]), (found, sources, outputs)
+        output, before_norm = _Layer(
+            *shape, outputs[-1], windows, sources[-1], layer_weights
+        ).forward()
+        outputs.append(output)
+        sums.append(before_norm)
+    return take_rows(*outputs[-1]), (found, sources, outputs, sums)
 
 
 def _backward(geometry: Geometry, weights: list[Weights], saved: Any, dy: Array) -> Any:
-    found, sources, outputs = saved
+    found, sources, outputs, sums = saved
     # Windows that share a row add up their gradients in it.
     dvalues: Any = add_rows(jnp.zeros_like(outputs[-1].values), outputs[-1].rows, dy)
     gradients = []
     for i in reversed(range(len(geometry))):
         layer = _Layer(*geometry[i], outputs[i], found[i], sources[i], weights[i])
-        dweights, dvalues = layer.backward(outputs[i + 1].values, dvalues)
+        kept = outputs[i + 1].values if sums[i] is None else sums[i]
+        dweights, dvalues = layer.backward(kept, dvalues)
         gradients.append(dweights)
     return None, gradients[::-1]
 
@@ -110,11 +123,15 @@ class _Layer(NamedTuple):
     sources: Int[Array, "capacity size*size"]
     weights: Weights
 
-    def forward(self) -> IndexedImages:
+    def forward(self) -> tuple[IndexedImages, Array | None]:
+        """The output, and the input of its layer norm if it has one."""
         return self._choose(self._forward_distinct, self._forward_plain)
 
     def backward(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
-        """The gradients of the weights and of `below.values`, given that of the output."""
+        """The gradients of the weights and of `below.values`, given that of the output.
+
+        `values` are the input of the layer norm, or without one the output's.
+        """
         return self._choose(self._backward_distinct, self._backward_plain, values, dvalues)
 
     def _choose(self, distinct: Callable[..., Any], plain: Any, *arguments: Array) -> Any:
@@ -123,40 +140,48 @@ class _Layer(NamedTuple):
         too_small = (self.windows.total > np.array(sizes, np.int32)).sum()
         return jax.lax.switch(too_small, branches, *arguments)
 
-    def _forward_distinct(self, capacity: int) -> IndexedImages:
-        y = self._gather(capacity) @ self.weights.matrix
+    def _forward_distinct(self, capacity: int) -> tuple[IndexedImages, Array | None]:
         unused = (0, self.windows.rows.size - capacity), (0, 0)
-        return IndexedImages(jnp.pad(self._activate(y), unused), self.windows.rows)
+        activated = self._activate(self._gather(capacity) @ self.weights.matrix)
+        values, before_norm = jax.tree.map(lambda x: jnp.pad(x, unused), activated)
+        return IndexedImages(values, self.windows.rows), before_norm
 
     def _backward_distinct(
         self, capacity: int, values: Array, dvalues: Array
     ) -> tuple[Weights, Array | None]:
-        dz = jnp.where(values[:capacity] > 0, dvalues[:capacity], 0)
+        dz, dnorm = self._activation_gradient(values[:capacity], dvalues[:capacity])
         # The barriers keep each product in the order of operands that a CPU is fastest at.
         dmatrix = jax.lax.optimization_barrier(dz.T @ self._gather(capacity)).T
-        dweights = Weights(dmatrix, dz.sum(axis=0))
+        dweights = Weights(dmatrix, dz.sum(axis=0), dnorm)
         if _holds_pixels(self.below):
             return dweights, None
         dx = dz @ jax.lax.optimization_barrier(self.weights.matrix.T)
         return dweights, add_rows(jnp.zeros_like(self.below.values), self.sources[:capacity], dx)
 
-    def _forward_plain(self) -> IndexedImages:
-        y = self._convolve(self._images(), self.weights.matrix)
-        return IndexedImages(self._activate(y), _in_order(self.windows.rows.shape))
+    def _forward_plain(self) -> tuple[IndexedImages, Array | None]:
+        values, before_norm = self._activate(self._convolve(self._images(), self.weights.matrix))
+        return IndexedImages(values, _in_order(self.windows.rows.shape)), before_norm
 
     def _backward_plain(self, values: Array, dvalues: Array) -> tuple[Weights, Array | None]:
-        dz = jnp.where(values > 0, dvalues, 0)
+        dz, dnorm = self._activation_gradient(values, dvalues)
         images, matrix = self._images(), self.weights.matrix
         if _holds_pixels(self.below):
             _, pullback = jax.vjp(lambda matrix: self._convolve(images, matrix), matrix)
-            return Weights(pullback(dz)[0], dz.sum(axis=0)), None
+            return Weights(pullback(dz)[0], dz.sum(axis=0), dnorm), None
         _, pullback = jax.vjp(self._convolve, images, matrix)
         dimages, dmatrix = jax.lax.optimization_barrier(pullback(dz))
         dbelow = add_rows(jnp.zeros_like(self.below.values), self.below.rows, dimages)
-        return Weights(dmatrix, dz.sum(axis=0)), dbelow
+        return Weights(dmatrix, dz.sum(axis=0), dnorm), dbelow
 
-    def _activate(self, y: Array) -> Array:
-        return jax.nn.relu(y + self.weights.bias[None])
+    def _activate(self, y: Array) -> tuple[Array, Array | None]:
+        z, norm = y + self.weights.bias[None], self.weights.norm
+        return (jax.nn.relu(z), None) if norm is None else (norm_relu(z, *norm), z)
+
+    def _activation_gradient(self, values: Array, dvalues: Array) -> tuple[Array, Any]:
+        if self.weights.norm is None:
+            return jnp.where(values > 0, dvalues, 0), None
+        dz, *dnorm = jax.vjp(norm_relu, values, *self.weights.norm)[1](dvalues)
+        return dz, tuple(dnorm)
 
     def _gather(self, capacity: int) -> Float[Array, "capacity inputs"]:
         x = take_rows(self.below.values, self.sources[:capacity]).reshape(capacity, -1)

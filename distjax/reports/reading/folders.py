@@ -62,8 +62,9 @@ def _read_run(run: Run, notes: Notes) -> Curve:
 
 
 def _scheduled_frames(evaluation: Row, config: Config) -> int:
-    """The frames at which an evaluation was due. It happens up to one vector step later."""
-    frames, step = evaluation["frames"], config.environment.count * config.frames_per_step
+    """The frames at which an evaluation was due. It happens up to one stride later."""
+    frames = evaluation["frames"]
+    step = config.stride * config.environment.count * config.frames_per_step
     for due in (config.frames, frames - frames % (config.eval.period or config.frames)):
         if 0 <= frames - due < step:
             return due

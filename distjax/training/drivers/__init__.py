@@ -1,1 +1,1 @@
-"""Drivers advance a run by one step: with environments on the host, or from a data set."""
+"""Drivers advance a run with environments on the host or on the device, or from a data set."""

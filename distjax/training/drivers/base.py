@@ -1,10 +1,11 @@
 """What every driver shares: the clock, and the updates that the schedule asks for."""
 
+import math
 from abc import ABC, abstractmethod
 
 from distjax.training.evaluation.scoreboard import Episode
 from distjax.training.learner import Learner
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 
 RERANK_STEPS = 1000
 
@@ -35,8 +36,11 @@ class Driver(ABC):
         return self.learner.schedule.updates(self.steps)
 
     @abstractmethod
-    def advance(self) -> list[Episode]:
-        """Takes one vector step, with its updates, and returns the games that ended."""
+    def advance(self, until: float = math.inf) -> list[tuple[int, Episode]]:
+        """Takes a stride with its updates, or several, but none that starts at `until` frames.
+
+        Returns the games that ended, each after the frame count at which it did.
+        """
 
     def freeze(self) -> bool:
         """Stops the driver for good. True if it hung in an environment, so that saving is safe."""
@@ -47,10 +51,15 @@ class Driver(ABC):
         learner, schedule, before = self.learner, self.learner.schedule, self.steps
         self.clock += 1
         if due := schedule.updates(self.steps) - schedule.updates(before):
-            learner.run(LoopStep.learn, count=due)
+            learner.learn(due)
         if schedule.target_copies(self.steps) > schedule.target_copies(before):
             learner.run(LoopStep.sync_target)
-        # The first ranking comes before the first update.
-        since = before - schedule.warmup, self.steps - schedule.warmup
-        if learner.step.replay.by_rank and since[0] // RERANK_STEPS < since[1] // RERANK_STEPS:
+        if self._reranks(before, self.steps):
             learner.run(LoopStep.rerank)
+
+    def _reranks(self, before: int, after: int) -> bool:
+        """Whether priorities are ranked between these steps. First it is before the first update."""
+        first, second = (
+            (x - self.learner.schedule.warmup) // RERANK_STEPS for x in (before, after)
+        )
+        return self.learner.step.replay.by_rank and first < second

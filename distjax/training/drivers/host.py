@@ -1,5 +1,6 @@
 """Steps environments from Python, while the device learns."""
 
+import math
 import threading
 from collections.abc import Sequence
 
@@ -41,14 +42,13 @@ class HostDriver(Driver):
         self.arrival = as_arrival(stream.reset(), np.zeros(stream.count, np.int32), False)
         self._waiting, self._gate = False, threading.Lock()
 
-    def advance(self) -> list[Episode]:
-        chosen = self.learner.act(self.arrival)
+    def advance(self, until: float = math.inf) -> list[tuple[int, Episode]]:
         # The updates are queued before the actions are awaited, so the device is never idle.
-        self._tick_and_learn()
+        chosen = self.learner.act(self.arrival, meanwhile=self._tick_and_learn)
         actions = self.learner.placement.download(chosen)
         if self.failure is None and (step := self._play(actions)) is not None:
             self.arrival = as_arrival(step, actions, self._clip_rewards)
-            return self._scoreboard.add(step, self.stream.final_infos)
+            return [(self.frames, x) for x in self._scoreboard.add(step, self.stream.final_infos)]
         self.arrival = self.arrival._replace(first=np.ones(self.stream.count, bool))
         return []
 

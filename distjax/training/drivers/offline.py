@@ -1,12 +1,14 @@
 """Learns from a data set. Steps are counted as if they were played, and none is."""
 
+import math
+
 import numpy as np
 
 from distjax.runtime.checkpoint import Heartbeat, write_frames
 from distjax.training.drivers.base import Driver
 from distjax.training.evaluation.scoreboard import Episode
 from distjax.training.learner import Learner
-from distjax.training.step import LoopStep
+from distjax.training.steps.base import LoopStep
 
 
 def load_dataset(learner: Learner, heartbeat: Heartbeat) -> None:
@@ -29,7 +31,7 @@ def load_dataset(learner: Learner, heartbeat: Heartbeat) -> None:
 class OfflineDriver(Driver):
     """It waits for each step's predecessor, or the host would queue work without end."""
 
-    def advance(self) -> list[Episode]:
+    def advance(self, until: float = math.inf) -> list[tuple[int, Episode]]:
         earlier = self.learner.run(LoopStep.tick)
         self._tick_and_learn()
         earlier.block_until_ready()

@@ -47,7 +47,7 @@ class Decision(NamedTuple):
 
 # From every action's distribution of returns, and the actions taken.
 Summary = Callable[[Any, Array], Any]
-Actor = Callable[[Memory, Params, Seen, Any], tuple[Memory, Decision]]
+Actor = functools.partial[tuple[Memory, Decision]]
 
 
 def make_actor(model: Model, config: Config, summary: Summary | None = None) -> Actor:

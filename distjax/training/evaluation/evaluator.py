@@ -1,6 +1,7 @@
 """Plays whole episodes with fixed weights."""
 
 import contextlib
+import functools
 import itertools
 import statistics
 import time
@@ -11,10 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distjax.agents.model import Model
+from distjax.config.games import find_game
 from distjax.config.settings import Config
 from distjax.envs import CannotOpen, Stream, VectorStep, env_seeds, open_stream
+from distjax.envs.jax.registry import open_world
+from distjax.envs.jax.world import World
+from distjax.envs.starts import Start, StartsStream
 from distjax.envs.stream import joined
 from distjax.networks.network import Params
+from distjax.training.evaluation import compiled
 from distjax.training.evaluation.actor import Memory, Seen, make_actor
 from distjax.training.evaluation.calibration import Calibration, Trace, calibrate, prediction
 from distjax.training.evaluation.scoreboard import Scoreboard, mean_by_name
@@ -68,7 +74,11 @@ class Evaluator:
     so that the emulators of one work while the network acts for the other.
     """
 
-    def __init__(self, model: Model, config: Config, calibrates: bool = False) -> None:
+    def __init__(
+        self, model: Model, config: Config, calibrates: bool = False, starts: Sequence[Start] = ()
+    ) -> None:
+        """With `starts`, episode i of the one run begins at start i, over and over."""
+        self._starts = starts
         self._config, self._spec, self._calibrates = config, model.network.spec, calibrates
         self._act = make_actor(model, config, prediction if calibrates else None)
 
@@ -85,16 +95,20 @@ class Evaluator:
 
         `on_step` may raise to abandon it.
         """
+        if self._config.environment.backend == "jax" and not (self._calibrates or self._starts):
+            runs = zip(weights, seeds, strict=True)
+            return [self._compiled(*run, episodes, index, on_step) for run in runs]
         started, width = time.monotonic(), min(episodes, width)
         games = [[_Game() for _ in range(episodes)] for _ in weights]
         with contextlib.ExitStack() as cleanup:
             players: list[Iterator[None]] = []
             while not players:
                 pool_seeds = np.array([env_seeds(seed, "eval", index, width) for seed in seeds])
-                in_halves = self._config.environment.backend != "gymnasium" and width > 1
+                in_halves = find_game(self._config.env) is not None and width > 1
                 try:
                     for places in np.array_split(np.arange(width), 1 + in_halves):
-                        streams = self._open(pool_seeds[:, places].ravel().tolist(), cleanup)
+                        own = pool_seeds[:, places].ravel().tolist()
+                        streams = self._open(own, places, width, cleanup)
                         key_seeds = pool_seeds[:, places[0]].astype(np.uint32)
                         players.append(
                             self._play(weights, key_seeds, streams, places, width, games)
@@ -105,6 +119,26 @@ class Evaluator:
             for _ in itertools.zip_longest(*players):
                 on_step()
         return [self._summary(own, time.monotonic() - started) for own in games]
+
+    @functools.cached_property
+    def _world(self) -> World:
+        return open_world(self._config.env, self._config.environment)
+
+    def _compiled(
+        self, weights: Params, seed: int, episodes: int, index: int, on_step: Callable[[], None]
+    ) -> Evaluation:
+        """The pool is always `WIDTH` wide, so that one program serves any number of episodes."""
+        started, games, owed = time.monotonic(), {}, list(range(WIDTH))
+        calls = compiled.play(
+            self._world, self._act, weights, env_seeds(seed, "eval", index, WIDTH)
+        )
+        while len(games) < episodes:
+            for place, score, length, capped in next(calls):
+                if owed[place] < episodes:
+                    games[owed[place]] = _Game(score, length, capped)
+                    owed[place] += WIDTH
+            on_step()
+        return self._summary([games[i] for i in range(episodes)], time.monotonic() - started)
 
     def _summary(self, games: list[_Game], seconds: float) -> Evaluation:
         traces, gamma = [game.trace for game in games], self._config.target.gamma
@@ -117,8 +151,18 @@ class Evaluator:
             calibrate(traces, gamma) if self._calibrates else None,
         )
 
-    def _open(self, seeds: list[int], cleanup: contextlib.ExitStack) -> list[Stream]:
+    def _open(
+        self, seeds: list[int], places: np.ndarray, width: int, cleanup: contextlib.ExitStack
+    ) -> list[Stream]:
         env, settings = self._config.env, self._config.environment
+        if self._starts:
+            turns = (
+                itertools.islice(itertools.cycle(self._starts), i, None, width)
+                for i in places.tolist()
+            )
+            return [
+                cleanup.enter_context(StartsStream(env, settings, self._spec, x)) for x in turns
+            ]
         # ale-py's pool cannot leave an emulator idle, so there each has a pool of its own.
         groups = [[seed] for seed in seeds] if settings.backend == "ale" else [seeds]
         return [cleanup.enter_context(open_stream(env, settings, group)) for group in groups]
@@ -157,7 +201,10 @@ class Evaluator:
                         trace.predictions.append(predicted)
                         trace.rewards.append(float(reward[env]))
                         trace.terminals.append(step.terminated[env] or step.life_lost[env])
-            for env, score, length, info in scoreboard.add(step, streams[0].final_infos):
+            infos = {
+                i + env: x for i, one in enumerate(streams) for env, x in one.final_infos.items()
+            }
+            for env, score, length, info in scoreboard.add(step, infos):
                 run, place = divmod(env, count)
                 game = games[run][episode[run, place]]
                 game.score, game.length, game.info = score, length, info

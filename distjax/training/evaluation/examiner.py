@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
+from distjax.agents.build import make_model
 from distjax.config.games import find_game
-from distjax.config.settings import NO_ENV
+from distjax.config.settings import NO_ENV, Config
 from distjax.machine import usable_cores
 from distjax.runtime import hosts
 from distjax.runtime.display import Display, count, score
@@ -36,6 +37,10 @@ def overlaps_training(learner: Learner) -> bool:
     return is_atari and has_cores and config.stop.score is None
 
 
+def _acting_numbers(config: Config) -> tuple[Any, ...]:
+    return config.target.gamma, config.head.v_min, config.head.v_max
+
+
 class Examiner:
     """It plays a copy of the weights with keys of its own, so training is the same without it."""
 
@@ -44,7 +49,13 @@ class Examiner:
     ) -> None:
         self._recorders, self._learner = recorders, learner
         self._guard, self._display = guard, display
-        self._evaluator = Evaluator(learner.step.agent.model, learner.config)
+        # Runs that step together may differ in what acting depends on, such as γ or the support.
+        self._evaluators: dict[Any, Evaluator] = {}
+        for config in (recorder.job.config for recorder in recorders):
+            if (key := _acting_numbers(config)) not in self._evaluators:
+                is_first = key == _acting_numbers(learner.config)
+                model = learner.step.agent.model if is_first else make_model(config, learner.spec)
+                self._evaluators[key] = Evaluator(model, config)
         self._thread = ThreadPoolExecutor(1)
         self._underway: _Underway | None = None
         self._closed = False
@@ -99,16 +110,19 @@ class Examiner:
 
     def _play(self, candidates: dict[Recorder, Candidate], attempt: int = 0) -> list[Evaluation]:
         settings, first = self._learner.config.eval, next(iter(candidates.values()))
-        device = self._learner.placement.device
-        results = self._evaluator(
-            [jax.device_put(candidate.weights, device) for candidate in candidates.values()],
-            [recorder.job.config.seed for recorder in candidates],
-            settings.final_episodes if first.final else settings.episodes,
-            first.frames + attempt,
-            self._check_signal,
-        )
+        device, results = self._learner.placement.device, dict[Recorder, Any]()
+        for key, evaluator in self._evaluators.items():
+            runs = [run for run in candidates if _acting_numbers(run.job.config) == key]
+            played = runs and evaluator(
+                [jax.device_put(candidates[run].weights, device) for run in runs],
+                [run.job.config.seed for run in runs],
+                settings.final_episodes if first.final else settings.episodes,
+                first.frames + attempt,
+                self._check_signal,
+            )
+            results |= dict(zip(runs, played, strict=True))
         self._guard.unwatch()
-        return results
+        return [results[run] for run in candidates]
 
     def _check_signal(self) -> None:
         self._guard.heartbeat()

@@ -1,0 +1,1 @@
+"""Environments that are pure JAX functions, and so can be stepped inside a compiled loop."""

@@ -1,0 +1,100 @@
+"""gymnax's and jumanji's environments, as a `JaxEnv`.
+
+Both report a time limit as an ending. So each step is also taken with the limit one step later,
+which tells whether the episode would have gone on. XLA computes what the two share only once.
+"""
+
+import copy
+import dataclasses
+import importlib
+import importlib.util
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from distjax.config.errors import ConfigError, unknown
+from distjax.envs.jax.base import JaxEnv
+
+
+class Gymnax(JaxEnv):
+    """It calls `step_env`, since `step` resets by itself and may hide the last observation."""
+
+    def __init__(self, env: Any, params: Any, max_steps: int | None) -> None:
+        self.max_steps = max_steps or int(params.max_steps_in_episode)
+        self._env, self._params = env, params.replace(max_steps_in_episode=self.max_steps)
+
+    @property
+    def action_space(self) -> Any:
+        space = self._env.action_space(self._params)
+        return spaces.Discrete(int(space.n)) if hasattr(space, "n") else spaces.Box(-1, 1)
+
+    def reset(self, key: Any) -> tuple[Any, Any]:
+        observation, state = self._env.reset_env(key, self._params)
+        return state, observation
+
+    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
+        later = self._params.replace(max_steps_in_episode=self._params.max_steps_in_episode + 1)
+        observation, after, reward, done, _ = self._env.step_env(key, state, action, self._params)
+        return (
+            after,
+            observation,
+            reward,
+            done & self._env.step_env(key, state, action, later)[3],
+            done,
+        )
+
+
+class Jumanji(JaxEnv):
+    """Its state has a key of its own."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._later = env, copy.copy(env)
+        if limit := getattr(env, "time_limit", None):
+            self.max_steps = int(limit)
+            self._later.time_limit = limit + 1
+
+    @property
+    def action_space(self) -> Any:
+        if (sizes := getattr(self._env.action_spec, "num_values", None)) is None:
+            return spaces.Box(-1, 1)
+        return spaces.MultiDiscrete(np.array(sizes)) if np.ndim(sizes) else spaces.Discrete(sizes)
+
+    def reset(self, key: Any) -> tuple[Any, Any]:
+        state, timestep = self._env.reset(key)
+        return state, timestep.observation
+
+    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
+        after, timestep = self._env.step(state, action)
+        ends = jnp.all(self._later.step(state, action)[1].discount == 0) & timestep.last()
+        return after, timestep.observation, timestep.reward, ends, timestep.last()
+
+
+def find_id(suite: str, wanted: str) -> str:
+    """An environment's id as its suite spells it. Letter case is free."""
+    if importlib.util.find_spec(suite) is None:
+        raise ConfigError(f"{suite}::{wanted} needs its package: pip install {suite}")
+    package = importlib.import_module(suite)
+    known = package.registered_envs if suite == "gymnax" else package.registered_environments()
+    for name in (name for name in known if name.lower() == wanted.strip().lower()):
+        return name
+    raise unknown(f"{suite} environment", wanted, sorted(known))
+
+
+def make_in_suite(
+    suite: str, name: str, kwargs: Mapping[str, Any], max_steps: int | None
+) -> JaxEnv:
+    """An argument that is among a gymnax environment's parameters goes to those."""
+    make = sys.modules[suite].make
+    if suite == "jumanji":
+        return Jumanji(make(name, **kwargs))
+    env, params = make(name)
+    fields = {field.name for field in dataclasses.fields(params)}
+    if others := {key: x for key, x in kwargs.items() if key not in fields}:
+        env, params = make(name, **others)
+    return Gymnax(
+        env, params.replace(**{key: kwargs[key] for key in fields & set(kwargs)}), max_steps
+    )
