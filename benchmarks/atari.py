@@ -46,6 +46,7 @@ class Warmup:
         from distjax.envs import open_stream
 
         self.stream, self.count = open_stream(env, settings, range(count)), count
+        self.spec = self.stream.spec
         self.send, self.recv, self.final_infos = self.stream.send, self.stream.recv, {}
         choose = _at_random(self.stream) if run is None else _as_trained(run)
         self.played = [(np.zeros(count, np.int32), self.stream.reset())]

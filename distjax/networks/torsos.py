@@ -17,6 +17,7 @@ from distjax.networks.inputs import encode
 from distjax.networks.layers import Conv, Dense, Init
 from distjax.networks.patches import PatchTorso
 from distjax.ops.kernels.distinct import convolve_distinct
+from distjax.ops.kernels.grid import convolve_grid
 from distjax.ops.kernels.windows import search_pays
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -41,6 +42,32 @@ class ConvTorso(nn.Module):
                 nn.LayerNorm(dtype=x.dtype, name=f"norm_{index}")(x) if self.layer_norm else x
             )
         return x
+
+    @nn.nowrap
+    def _plain(self, params: Any, images: Array) -> Any:
+        torso = ConvTorso(self.layers, layer_norm=self.layer_norm, parent=None)
+        return torso.apply({"params": params}, images)
+
+
+def _norm(params: Any, index: int) -> Any:
+    norm = params.get(f"norm_{index}")
+    return norm and (norm["scale"], norm["bias"])
+
+
+class GridTorso(ConvTorso):
+    """MinAtar's one convolution (Young and Tian 2019)."""
+
+    def __call__(self, x: Array) -> Array:
+        if self.is_initializing() or x.dtype != jnp.float32:
+            return super().__call__(x)
+        params = self.variables["params"]
+        return jax.lax.platform_dependent(params, x, cpu=self._on_cpu, default=self._plain)
+
+    @nn.nowrap
+    def _on_cpu(self, params: Any, x: Array) -> Array:
+        return convolve_grid(
+            x, params["conv_0"]["kernel"], params["conv_0"]["bias"], _norm(params, 0)
+        )
 
 
 class NatureTorso(ConvTorso):
@@ -71,10 +98,7 @@ class NatureTorso(ConvTorso):
 
     @nn.nowrap
     def _dense(self, params: Any, observations: Array) -> Any:
-        images = encode(observations, self.spec, self.dtype)
-        return ConvTorso(self.layers, layer_norm=self.layer_norm, parent=None).apply(
-            {"params": params}, images
-        )
+        return self._plain(params, encode(observations, self.spec, self.dtype))
 
     @nn.nowrap
     def _distinct(self, params: Any, observations: Array) -> Array:
@@ -82,8 +106,7 @@ class NatureTorso(ConvTorso):
         layers = [(conv["kernel"], conv["bias"]) for conv in convs]
         layers[0] = self.spec.scale * layers[0][0], layers[0][1]
         strides = [stride for _, _, stride in self.layers]
-        norms = [params.get(f"norm_{index}") for index in range(len(self.layers))]
-        norms = [norm and (norm["scale"], norm["bias"]) for norm in norms]
+        norms = [_norm(params, index) for index in range(len(self.layers))]
         planes = self.spec.planes(observations)
         return convolve_distinct(planes, layers, strides, norms).astype(self.dtype)
 
@@ -135,7 +158,7 @@ def make_torso(settings: NetworkSettings, spec: Spec, repeats: bool) -> nn.Modul
     nature = NatureTorso(NATURE, spec, settings.precision, repeats, **plain)
     return {
         "nature": ConvTorso(NATURE, **plain) if settings.normalise_observations else nature,
-        "small-conv": ConvTorso(SMALL, **plain),
+        "small-conv": GridTorso(SMALL, **plain),
         "patches": PatchTorso(spec, settings.precision, repeats),
         "impala": ImpalaTorso(),
         "impala-btr": ImpalaTorso(width=2, spectral_norm=True, pooled=6),

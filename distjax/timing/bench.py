@@ -19,7 +19,10 @@ from distjax.runtime.allocator import keep_freed_memory
 from distjax.runtime.engine import changes
 from distjax.runtime.memory import check_memory, memory_budget, state_bytes
 from distjax.runtime.placement import place, wants_vmap
-from distjax.training.drivers.host import HostDriver, open_training_stream
+from distjax.training.drivers import open_driver
+from distjax.training.drivers.base import Driver
+from distjax.training.drivers.host import HostDriver
+from distjax.training.evaluation.compiled import STEPS_PER_CALL
 from distjax.training.evaluation.evaluator import WIDTH, Evaluator
 from distjax.training.evaluation.examiner import Abandoned, overlaps_training
 from distjax.training.learner import Learner
@@ -58,7 +61,7 @@ def time_calls(call: Callable[[], Any], seconds: float) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def warm_driver(config: Config) -> Iterator[tuple[HostDriver, float]]:
+def warm_driver(config: Config) -> Iterator[tuple[Driver, float]]:
     """The training loop just past a short warm-up, and the seconds that it took to compile."""
     if config.devices.hosts > 1:
         raise ConfigError("bench times one host: leave out --devices.hosts")
@@ -72,28 +75,32 @@ def warm_driver(config: Config) -> Iterator[tuple[HostDriver, float]]:
     check_memory(memory_budget(learner, learner.compile_ahead().values()), config)
     learner.start(seeds)
     compile_seconds = time.perf_counter() - started
-    with open_training_stream(config, seeds, 0) as stream:
-        driver = HostDriver(learner, stream)
+    with open_driver(learner, seeds) as driver:
         while not driver.updates:
-            started = time.perf_counter()
+            started, is_first = time.perf_counter(), driver.clock == 0
             _advance(driver)
-            if driver.clock == 1 or driver.updates:
+            if is_first or driver.updates:
                 compile_seconds += time.perf_counter() - started
         learner.run(LoopStep.sync_target)
         learner.wait()
         yield driver, compile_seconds
 
 
-def _advance(driver: HostDriver) -> None:
+def _advance(driver: Driver) -> None:
     driver.advance()
     if driver.failure:
         raise driver.failure
 
 
-def run_for(driver: HostDriver, seconds: float) -> tuple[float, float]:
+def run_for(driver: Driver, seconds: float) -> tuple[float, float]:
     """Trains for about this long, and returns frames/s and updates/s over all its seeds."""
-    frames, updates, start = driver.frames, driver.updates, time.perf_counter()
-    while time.perf_counter() - start < seconds or driver.updates == updates:
+    frames, steps, updates, start = driver.frames, driver.steps, driver.updates, time.perf_counter()
+    rollout = driver.learner.schedule.rollout
+    while (
+        time.perf_counter() - start < seconds
+        or driver.updates == updates
+        or (driver.steps - steps) % rollout
+    ):
         _advance(driver)
     driver.learner.wait()
     rate = driver.learner.members / (time.perf_counter() - start)
@@ -133,7 +140,7 @@ def bench(config: Config, seconds: float = 10.0, trace: str | None = None) -> di
         "backend": config.environment.backend,
         "jax": jax.__version__,
         "environments": config.environment.count,
-        "batch": config.replay.batch,
+        "batch": config.batch,
         "seeds": learner.members,
         "compile_seconds": compile_seconds,
         **{name: times._asdict() for name, times in stages.items()},
@@ -170,28 +177,47 @@ def _time_evaluation(learner: Learner, seconds: float) -> tuple[float, float]:
         evaluator = Evaluator(learner.step.agent.model, config)
         evaluator(weights, seeds, 1000 * width, on_step=note_step, width=width)
     step = float(np.median(np.diff(moments[2:])))
+    if learner.step.world is not None:  # one call takes many steps, of one run
+        return 0.0, step / (STEPS_PER_CALL * width)
     return moments[1] - moments[0], step / (width * learner.members)
 
 
-def _time_stages(driver: HostDriver, seconds: float) -> dict[str, Spread]:
-    learner, stream = driver.learner, driver.stream
-    updates = learner.most_updates
-    arrival, rng = driver.arrival, np.random.default_rng(0)
+def _time_stages(driver: Driver, seconds: float) -> dict[str, Spread]:
+    """In a JAX environment they are one program, and are compiled apart only to be timed."""
+    learner, updates, rng = driver.learner, driver.learner.most_updates, np.random.default_rng(0)
 
     def learn() -> None:
-        learner.run(LoopStep.learn, count=updates)
+        learner.learn(updates)
         learner.wait()
 
-    def emulate() -> None:
-        stream.send(rng.integers(learner.spec.num_actions, size=stream.count))
-        stream.recv()
+    def act() -> Any:
+        return (
+            learner.act(driver.arrival) if isinstance(driver, HostDriver) else learner.run(_choose)
+        )
+
+    def emulate() -> Any:
+        if not isinstance(driver, HostDriver):
+            return learner.run(_step_world)
+        driver.stream.send(rng.integers(learner.spec.num_actions, size=driver.stream.count))
+        return driver.stream.recv()
 
     return {
         "learner_ms": spread(time_calls(learn, seconds / 2) * 1e3 / updates),
         "replay_ms": spread(time_calls(lambda: learner.run(_draw), seconds / 6) * 1e3),
-        "acting_ms": spread(time_calls(lambda: learner.act(arrival), seconds / 6) * 1e3),
+        "acting_ms": spread(time_calls(act, seconds / 6) * 1e3),
         "emulator_ms": spread(time_calls(emulate, seconds / 6) * 1e3),
     }
+
+
+@changes()
+def _choose(step: LoopStep, state: LoopState) -> tuple[LoopState, Any]:
+    return step.choose(state)
+
+
+@changes("world")
+def _step_world(step: Any, state: LoopState) -> tuple[LoopState, Any]:
+    world, arrived = step.world.step(state.world, jnp.zeros(step.envs, jnp.int32))
+    return state._replace(world=world), arrived
 
 
 @changes("priorities")

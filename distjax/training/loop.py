@@ -22,10 +22,9 @@ from distjax.runtime import hosts
 from distjax.runtime.display import Display
 from distjax.runtime.signals import Guard, Interrupted
 from distjax.training.callbacks import Callback
+from distjax.training.drivers import open_driver
 from distjax.training.drivers.base import Driver
-from distjax.training.drivers.device import DeviceDriver
-from distjax.training.drivers.host import HostDriver, open_training_stream
-from distjax.training.drivers.offline import OfflineDriver, load_dataset
+from distjax.training.drivers.offline import load_dataset
 from distjax.training.evaluation.examiner import Abandoned, Examiner
 from distjax.training.learner import Learner
 from distjax.training.recorder import CannotSave, Recorder
@@ -115,13 +114,7 @@ class Loop:
         return runs
 
     def _open_driver(self, clock: int) -> None:
-        if self.config.data:
-            self.driver = OfflineDriver(self.learner, clock)
-        elif self.learner.step.world is not None:
-            self.driver = DeviceDriver(self.learner, clock)
-        else:
-            stream = open_training_stream(self.config, self.seeds, clock)
-            self.driver = HostDriver(self.learner, self._environments.enter_context(stream), clock)
+        self.driver = self._environments.enter_context(open_driver(self.learner, self.seeds, clock))
 
     def _train(self) -> None:
         envs_per_run, next_event = self.config.environment.count // self.config.devices.hosts, 0

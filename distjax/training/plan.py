@@ -58,7 +58,7 @@ def resolve(config: Config) -> Resolved:
     config = dataclasses.replace(
         config,
         env=description.env,
-        environment=description.settings,
+        environment=dataclasses.replace(description.settings, count=config.environment.count),
         horizon=config.horizon or config.frames,
         name=config.name or config.recipe,
     )

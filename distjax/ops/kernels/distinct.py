@@ -21,7 +21,7 @@ from distjax.machine import usable_cores
 from distjax.ops.kernels.blocks import BLOCK, cut_into_blocks, pixels_of
 from distjax.ops.kernels.convolution import convolve
 from distjax.ops.kernels.loops import make_kernel
-from distjax.ops.kernels.norm import norm_relu
+from distjax.ops.kernels.norm import centred, norm_relu
 from distjax.ops.kernels.rows import add_rows, look_up, take_rows
 from distjax.ops.kernels.windows import Windows, find_windows
 
@@ -70,6 +70,10 @@ def convolve_distinct(
     weights = [
         Weights(filters.reshape(-1, len(bias)), bias, norm)
         for (filters, bias), norm in itertools.zip_longest(layers, norms)
+    ]
+    weights = [
+        x if x.norm is None else Weights(centred(x.matrix), centred(x.bias), x.norm)
+        for x in weights
     ]
     sizes = [len(filters) for filters, _ in layers]
     return _convolve(tuple(zip(sizes, strides, strict=True)), images, weights)
@@ -175,12 +179,12 @@ class _Layer(NamedTuple):
 
     def _activate(self, y: Array) -> tuple[Array, Array | None]:
         z, norm = y + self.weights.bias[None], self.weights.norm
-        return (jax.nn.relu(z), None) if norm is None else (norm_relu(z, *norm), z)
+        return (jax.nn.relu(z), None) if norm is None else (norm_relu(z, *norm, 1), z)
 
     def _activation_gradient(self, values: Array, dvalues: Array) -> tuple[Array, Any]:
         if self.weights.norm is None:
             return jnp.where(values > 0, dvalues, 0), None
-        dz, *dnorm = jax.vjp(norm_relu, values, *self.weights.norm)[1](dvalues)
+        dz, *dnorm = jax.vjp(lambda *x: norm_relu(*x, 1), values, *self.weights.norm)[1](dvalues)
         return dz, tuple(dnorm)
 
     def _gather(self, capacity: int) -> Float[Array, "capacity inputs"]:

@@ -1,8 +1,47 @@
+"""A layer norm and a ReLU, with a gradient that makes half as many passes over memory as JAX's."""
+
+import functools
+from typing import Any
+
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+EPSILON = 1e-6  # Flax's
 
 
-def norm_relu(x, scale, offset):
-    x = x - x.mean(-1, keepdims=True)
-    return jax.nn.relu(
-        x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * scale[None] + offset[None]
-    )
+def centred(x: Array) -> Array:
+    """Less the mean of its last axis. A layer whose weights and bias are has centred outputs."""
+    return x - x.mean(axis=-1, keepdims=True)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def norm_relu(
+    z: Float[Array, "_ _"], scale: Float[Array, " n"], offset: Float[Array, " n"], axis: int
+) -> Float[Array, "_ _"]:
+    """relu(z / rms(z) · scale + offset) along an axis: a layer norm, if z is centred along it."""
+    return _forward(z, scale, offset, axis)[0]
+
+
+def _forward(z: Array, scale: Array, offset: Array, axis: int) -> tuple[Array, Any]:
+    scale, offset = (jnp.expand_dims(x, 1 - axis) for x in (scale, offset))
+    # The barriers store one number for each position, which XLA would recompute for each channel.
+    gain = jax.lax.optimization_barrier(jax.lax.rsqrt(_mean(z * z, axis) + EPSILON))
+    y = jax.nn.relu(z * gain * scale + offset)
+    return y, (z, gain, scale, y)
+
+
+def _backward(axis: int, saved: Any, dy: Array) -> tuple[Array, Array, Array]:
+    z, gain, scale, y = saved
+    dy = jax.lax.optimization_barrier(jnp.where(y > 0, dy, 0))
+    along_z = jax.lax.optimization_barrier(_mean(dy * scale * z, axis) * gain**3)
+    return dy * scale * gain - z * along_z, (dy * z * gain).sum(1 - axis), dy.sum(1 - axis)
+
+
+def _mean(x: Array, axis: int) -> Array:
+    if axis == 0:  # a few long rows are fastest added one by one
+        return functools.reduce(jnp.add, jnp.split(x, len(x))) / len(x)
+    return x.mean(axis=1, keepdims=True)
+
+
+norm_relu.defvjp(_forward, _backward)
