@@ -5,6 +5,7 @@ It fails if a step copies the ring, asks the host, or moves frames between devic
 """
 
 import argparse
+import itertools
 import math
 import sys
 from typing import Any
@@ -13,7 +14,7 @@ import jax
 from jax.experimental import topologies
 
 import distjax
-from benchmarks.hlo import Launch, launches
+from benchmarks.hlo import Array, Launch, launches
 from distjax.runtime.placement import ManyDevices, ManySeeds, OneDevice
 from distjax.training.learner import Learner
 from distjax.training.plan import resolve
@@ -39,6 +40,9 @@ H100 = {
     "registers_per_block_limit": 65536,
     "cuda_compute_capability": "{ major: 9 }",
 }
+ENVS = ("Pong", "gymnax::Breakout-MinAtar")
+# A ring larger than this would show among the temporaries, if it were copied.
+LARGEST_TEMPORARIES = 1e9
 LAYOUTS = {"1 seed": (1, 1), "5 seeds": (5, 1), "4 devices": (1, 4)}
 HEADER = (
     f"{'':36}{'launches':>18}{'MB moved':>18}{'MB of memory':>22}\n"
@@ -59,26 +63,26 @@ def cards(count: int) -> list[Any]:
     ).devices
 
 
-def learner_for(recipe: str, seeds: int, devices: int) -> Learner:
-    config = distjax.configure(recipe, env="Pong")
-    envs = max(config.environment.count, devices)
-    settings = {"devices.count": devices, "environment.count": envs, "environment.backend": "ale"}
-    config, spec, _ = resolve(distjax.configure(recipe, settings, env="Pong"))
+def learner_for(recipe: str, env: str, seeds: int, devices: int) -> Learner:
+    envs = max(distjax.configure(recipe, env=env).environment.count, devices)
+    settings = {"devices.count": devices}
+    settings |= {"environment.count": envs, "environment.backend": "ale"} if env == "Pong" else {}
+    config, spec, _ = resolve(distjax.configure(recipe, settings, env=env))
     if devices > 1:
         return Learner(config, spec, ManyDevices(cards(devices)[0], tuple(cards(devices))))
     (card,) = cards(1)
     return Learner(config, spec, ManySeeds(card, seeds) if seeds > 1 else OneDevice(card))
 
 
-def faults(found: list[Launch], temporary_bytes: int, ring_bytes: int) -> list[str]:
-    """What no step may do. Frames are the only bytes in it."""
+def faults(found: list[Launch], temporary_bytes: int, ring: Array) -> list[str]:
+    """What no step may do. On Atari, frames are the only bytes in it."""
 
-    def has_frames(launch: Launch, least: int = 1) -> bool:
-        return any(kind == "u8" and size >= least for kind, size in launch.outputs)
+    def has_frames(launch: Launch) -> bool:
+        return any(kind == "u8" for kind, _ in launch.outputs)
 
-    copies = any(x.operation.startswith("copy") and has_frames(x, ring_bytes) for x in found)
+    copies = any(x.operation.startswith("copy") and ring in x.outputs for x in found)
     checks = {
-        "copies the ring": copies or temporary_bytes >= ring_bytes,
+        "copies the ring": copies or temporary_bytes >= ring.bytes > LARGEST_TEMPORARIES,
         "asks the host": any(launch.asks_the_host for launch in found),
         "moves frames between devices": any(x.is_collective and has_frames(x) for x in found),
     }
@@ -95,28 +99,33 @@ def bytes_moved(found: list[Launch], indexed: set[int]) -> int:
     )
 
 
-def row(recipe: str, layout: str) -> tuple[str, bool]:
+def row(recipe: str, env: str, layout: str) -> tuple[str, bool]:
     """A line of the table, and whether its step is sound."""
     seeds, devices = LAYOUTS[layout]
-    learner = learner_for(recipe, seeds, devices)
-    ring_bytes = math.prod(learner.shapes.frames.shape) // devices
+    learner = learner_for(recipe, env, seeds, devices)
+    frames = learner.shapes.frames
+    ring = Array("u8" if frames.dtype == "uint8" else "f32", math.prod(frames.shape) // devices)
     programs = learner.compile_ahead()
     memory = {name: program.memory_analysis() for name, program in programs.items()}
     found = {name: launches(program.as_text()) for name, program in programs.items()}
     broken = [
         f"{name} {fault}"
         for name in programs
-        for fault in faults(found[name], memory[name].temp_size_in_bytes, ring_bytes)
+        for fault in faults(found[name], memory[name].temp_size_in_bytes, ring)
     ]
     # A step reads and writes only a few elements of the replay's arrays.
     indexed = {x.size // devices for x in jax.tree.leaves(learner.shapes.replay)}
-    steps = {"act": 1, "learn": learner.most_updates}
-    counts = [sum(launch.times for launch in found[name]) / steps[name] for name in steps]
-    counts += [bytes_moved(found[name], indexed) / steps[name] / 1e6 for name in steps]
-    state = memory["learn"].argument_size_in_bytes / 1e6
+    steps = {
+        "act": 1,
+        "learn": learner.most_updates,
+        "play": learner.most_strides * learner.config.stride,
+    }
+    counts = [sum(launch.times for launch in found[name]) / steps[name] for name in programs]
+    counts += [bytes_moved(found[name], indexed) / steps[name] / 1e6 for name in programs]
+    state = max(x.argument_size_in_bytes for x in memory.values()) / 1e6
     temporaries = max(x.temp_size_in_bytes for x in memory.values()) / 1e6
-    line = f"{f'{recipe}, {layout}':36}" + "".join(f"{x:9,.0f}" for x in (*counts, state))
-    line += f"{temporaries:13,.0f}"
+    line = f"{f'{recipe}, {layout}':36}" + "".join(f"{x:{36 // len(counts)},.0f}" for x in counts)
+    line += f"{state:9,.0f}{temporaries:13,.0f}"
     return line + "".join(f"  FAILS: {fault}" for fault in broken), not broken
 
 
@@ -124,11 +133,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=list(distjax.RECIPES))
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    parser.add_argument("--envs", nargs="+", default=ENVS)
     arguments, all_sound = parser.parse_args(), True
-    print(f"Compiled for an H100 by JAX {jax.__version__}, on Pong; per device\n{HEADER}")
-    for recipe in arguments.recipes:
-        for layout in arguments.layouts:
-            line, sound = row(recipe, layout)
+    print(f"Compiled for an H100 by JAX {jax.__version__}; per device")
+    for env in arguments.envs:
+        whole = (
+            "" if env == "Pong" else ": each pair is one count, for a vector step with its updates"
+        )
+        print(f"\nOn {env}{whole}\n{HEADER}")
+        for recipe, layout in itertools.product(arguments.recipes, arguments.layouts):
+            line, sound = row(recipe, env, layout)
             print(line, flush=True)
             all_sound &= sound
     sys.exit(not all_sound)

@@ -72,6 +72,7 @@ from .policy.policy import load as load
 from .reports.command import report as report
 from .runs.run import Run as Run
 from .runtime.signals import Interrupted as Interrupted
+from .starts.command import record as record
 from .sweeps.command import sweep as sweep
 from .timing.bench import bench as bench
 from .training.callbacks import Event as Event

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from distjax.cli import bench, evaluate, export, recipes, report, sweep, train, watch
+from distjax.cli import bench, evaluate, export, recipes, record, report, sweep, train, watch
 from distjax.cli.parsing import Parser
 from distjax.config.errors import DistjaxError, UserCodeError, one_line
 from distjax.sweeps import ERROR_FILE_VARIABLE
@@ -18,6 +18,7 @@ COMMANDS = {
     "train": train,
     "eval": evaluate,
     "watch": watch,
+    "record": record,
     "export": export,
     "sweep": sweep,
     "report": report,

@@ -72,9 +72,11 @@ def add_starting_over(parser: argparse.ArgumentParser, restart_help: str) -> Non
     )
 
 
-def add_loading(parser: argparse.ArgumentParser, plays: bool = True) -> None:
+def add_loading(
+    parser: argparse.ArgumentParser, plays: bool = True, needs_run: bool = True
+) -> None:
     """The arguments of a command that loads, and perhaps plays with, a run's weights."""
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", nargs=None if needs_run else "?", help="a run folder")
     if plays:
         parser.add_argument(
             "--seed", metavar="N", dest="episode_seed", default="0", help="default: 0"

@@ -27,6 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"{meaning} to keep; default: all",
         )  # fmt: skip
     parser.add_argument("--baseline", metavar="AGENT", help="default: dqn, or else the first")
+    parser.add_argument(
+        "--starts", metavar="FILE", nargs="+", action="extend", default=[],
+        help="use only the scores of `distjax eval --starts` with these files",
+    )  # fmt: skip
 
 
 def run(parsed: argparse.Namespace) -> None:
@@ -39,6 +43,7 @@ def run(parsed: argparse.Namespace) -> None:
         games=parsed.games,
         agents=parsed.agents,
         baseline=parsed.baseline,
+        starts=parsed.starts,
         say=functools.partial(print, file=sys.stderr if parsed.json else sys.stdout, flush=True),
     )
     if parsed.json:

@@ -1,12 +1,13 @@
 """`distjax train`."""
 
 import argparse
+import json
 import shlex
 import shutil
 import sys
 from typing import Any
 
-from distjax.cli.parsing import add_settings, add_starting_over, given_settings
+from distjax.cli.parsing import Parser, add_settings, add_starting_over, given_settings
 from distjax.config import configure
 from distjax.config.parts import is_own
 from distjax.config.settings import NO_ENV
@@ -19,17 +20,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "`distjax recipes RECIPE --env ENV` shows the defaults. Counts take k and M."
     parser.add_argument("recipe", metavar="RECIPE", help="one of those in `distjax recipes`")
     add_starting_over(parser, "set the folder's run aside, and start over")
+    # A sweep's further runs for the same process, each as a JSON list of this command's arguments.
+    parser.add_argument(
+        "--also", action="append", default=[], type=json.loads, help=argparse.SUPPRESS
+    )
     add_settings(parser)
 
 
 def run(parsed: argparse.Namespace) -> None:
-    config = configure(parsed.recipe, given_settings(parsed))
+    add_arguments(parser := Parser(prog="distjax train"))
+    commands = [parsed, *map(parser.parse_args, parsed.also)]
+    configs = [configure(command.recipe, given_settings(command)) for command in commands]
     from distjax.runtime import hosts
     from distjax.training.launch import train
 
-    runs = train(config, restart=parsed.restart, allow_code_change=parsed.allow_code_change)
+    runs = train(configs, restart=parsed.restart, allow_code_change=parsed.allow_code_change)
     if hosts.is_lead():
-        _conclude(runs if config.seeds > 1 else [runs])
+        _conclude(runs)
 
 
 def _conclude(runs: list[Any]) -> None:

@@ -1,5 +1,6 @@
 """Human starts (Nair et al. 2015): games that begin where a recorded prefix of actions ends."""
 
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +10,10 @@ import msgspec
 import numpy as np
 
 from distjax.config.errors import ConfigError
-from distjax.config.settings import MAX_COUNT, EnvironmentSettings
+from distjax.config.games import find_game
+from distjax.config.settings import MAX_COUNT, Config, EnvironmentSettings
 from distjax.config.spec import Spec
+from distjax.config.values import replace
 from distjax.envs.catalogue import open_stream
 from distjax.envs.stream import Stream, VectorStep
 
@@ -34,7 +37,8 @@ class Starts(msgspec.Struct, forbid_unknown_fields=True):
     starts: Annotated[list[Start], msgspec.Meta(min_length=1)]
 
     @classmethod
-    def read(cls, path: Path) -> "Starts":
+    def read(cls, file: str | os.PathLike) -> "Starts":
+        path = Path(file).expanduser()
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over {MAX_BYTES:,} bytes, too large for a file of starts")
         try:
@@ -46,11 +50,29 @@ class Starts(msgspec.Struct, forbid_unknown_fields=True):
                 f"{path} is no file of starts from `distjax record`: {error}"
             ) from None
 
+    def suited(self, config: Config) -> Config:
+        """The settings under which these starts replay, if they are for this run's game."""
+        ours = config.env, config.environment.protocol
+        if (self.env, self.protocol) != ours:
+            raise ConfigError(
+                f"these starts are for --env {self.env} --environment.protocol {self.protocol}, "
+                "and the weights play {} under {}".format(*ours)
+            )
+        return for_starts(config)
+
     @property
     def digest(self) -> str:
         """Equal for files that start the same games."""
         games = [(start.seed, start.actions) for start in self.starts]
         return f"{zlib.crc32(msgspec.json.encode([self.env, self.protocol, games])):08x}"
+
+
+def for_starts(config: Config) -> Config:
+    """Atari's two back ends begin a seed's game differently, so starts always use ale-py."""
+    return replace(
+        config,
+        {"environment.backend": "ale"} if find_game(config.env) else {"environment.workers": 0},
+    )
 
 
 def checksum(frame: np.ndarray) -> int | None:

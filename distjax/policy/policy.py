@@ -25,6 +25,7 @@ from distjax.config.spec import Spec
 from distjax.config.values import KWARGS, SETTINGS, flag, flatten, get, merged, parse, replace
 from distjax.envs import describe
 from distjax.envs.gym.spaces import space_from_json, widest_space
+from distjax.envs.starts import Starts
 from distjax.networks.network import Params
 from distjax.ops.distribution import Distribution
 from distjax.policy.inputs import Reader
@@ -128,14 +129,24 @@ class Policy:
         """The means of `distribution`. Those of illegal actions were never learnt."""
         return self.distribution(observations, key, threshold=threshold).mean()
 
-    def evaluate(self, episodes: int = 30, seed: int = 0, calibrate: bool = False) -> Evaluation:
-        """Plays whole episodes, as the run's own evaluations do.
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        seed: int = 0,
+        calibrate: bool = False,
+        starts: str | os.PathLike | None = None,
+    ) -> Evaluation:
+        """Plays whole episodes, as the run's own evaluations do: by default 30, or one for each start.
 
         `calibrate` also compares each step's predicted quantiles with the return that followed.
+        `starts` is a file from `distjax record`, and only the score after a start counts.
         """
-        episodes, seed = parse("eval.episodes", episodes), parse("seed", seed)
-        evaluator = Evaluator(self.model, self.playing_config(), calibrate)
-        return evaluator([self.params], [seed], episodes)[0]
+        config, recorded = self.playing_config(), []
+        if starts is not None:
+            config, recorded = (file := Starts.read(starts)).suited(config), file.starts
+        episodes = parse("eval.episodes", (len(recorded) or 30) if episodes is None else episodes)
+        evaluator = Evaluator(self.model, config, calibrate, recorded)
+        return evaluator([self.params], [parse("seed", seed)], episodes)[0]
 
     def playing_config(self) -> Config:
         """The settings, with an environment that is allowed, opens here and fits the weights."""

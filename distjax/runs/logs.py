@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from distjax.runs.archive import sync
-from distjax.runs.run import LOGS, Row
+from distjax.runs.run import FROM_STARTS, LOGS, Row, Run
 
 EVENTS = "events.out.tfevents"
 
@@ -69,6 +70,15 @@ class Logs:
     def _files(self) -> list[Path]:
         logs = (self._folder / f"{log}.jsonl" for log in LOGS)
         return [path for path in logs if path.exists()] + list(self._folder.glob(f"{EVENTS}.*"))
+
+
+def log_from_starts(run: Run, digest: str, frames: int, scores: list[float]) -> None:
+    """Keeps an evaluation from a file of starts, apart from those of training."""
+    seconds = max((row["seconds"] for row in run.metrics() if row["frames"] <= frames), default=0)
+    row = {"frames": frames, "run_seconds": seconds, "starts": digest}
+    row |= {"mean": statistics.fmean(scores), "scores": scores}
+    with (run.path / f"{FROM_STARTS}.jsonl").open("a", encoding="utf-8") as file:
+        file.write(json.dumps(_finite(row)) + "\n")
 
 
 def _finite(value: Any) -> Any:

@@ -16,6 +16,7 @@ from distjax.runs.archive import Archive, archives
 
 FORMAT_VERSION = 3
 LOGS = ("metrics", "episodes", "evaluations")
+FROM_STARTS = "from-starts"
 SET_ASIDE = "set-aside"
 _NOT_SETTINGS = (
     "format_version", "spec", "versions", "chosen", "fingerprints", "observation_space", "saved",
@@ -123,6 +124,10 @@ class Run(os.PathLike):
     def evaluations(self) -> list[Row]:
         """The rows of `evaluations.jsonl`."""
         return self._rows("evaluations")
+
+    def evaluations_from_starts(self) -> list[Row]:
+        """The rows of `from-starts.jsonl`, which `distjax eval --starts` writes."""
+        return self._rows(FROM_STARTS)
 
     def checkpoints(self) -> list[Archive]:
         """Oldest first. One whose replay was deleted by hand is like one that was dropped."""

@@ -5,13 +5,14 @@ from pathlib import Path
 from distjax.config.folders import CONFIG
 from distjax.runs import archive
 from distjax.runs.logs import EVENTS
-from distjax.runs.run import LOGS, SET_ASIDE, Progress, Run
+from distjax.runs.run import FROM_STARTS, LOGS, SET_ASIDE, Progress, Run
 
 
 def entire_run(run: Run) -> Path | None:
     """Moves the whole run aside, and returns where to; None if there was nothing to move."""
     # config.json moves last, so that after an interruption the folder is still known as a run.
-    names = "checkpoints", "snapshots", *(f"{log}.jsonl" for log in LOGS), f"{EVENTS}.*", CONFIG
+    logs = (f"{log}.jsonl" for log in (*LOGS, FROM_STARTS))
+    names = "checkpoints", "snapshots", *logs, f"{EVENTS}.*", CONFIG
     entries = [entry for name in names for entry in run.path.iterdir() if entry.match(name)]
     return _move(run, entries) if entries else None
 

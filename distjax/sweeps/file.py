@@ -8,9 +8,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from distjax.config.build import unchecked
 from distjax.config.environment import Kwargs
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.games import games_named
+from distjax.config.settings import REPLAYS, ROLLOUTS
 from distjax.config.values import KWARGS, SETTINGS, flatten, merged, parse, truth
 
 MAX_RUNS = 100_000
@@ -36,7 +38,7 @@ class SweepFile(NamedTuple):
     variants: list[Variant]
     games: list[str]  # empty if each variant's data gives its environment
     seeds: list[int]
-    pack: int
+    pack: int | None
     drop_replay: bool
     slurm: dict[str, Any] | None
 
@@ -78,11 +80,14 @@ def _sweep(document: dict[str, Any], overrides: dict[str, Any]) -> SweepFile:
     if not (variants and (games or offline) and seeds):
         missing = "recipes" if not variants else "seeds" if games or offline else "games"
         raise ConfigError(f'no {missing}: write, say, recipes = ["dqn"], games = "Pong", seeds = 3')
+    common = {
+        path for path, x in (shared | _settings(overrides)).items() if not isinstance(x, list)
+    }
     return SweepFile(
-        variants,
+        _with_their_own_kinds(variants, common),
         games,
         seeds,
-        _integer("pack", top.get("pack", 1), least=1),
+        _integer("pack", top["pack"], least=1) if "pack" in top else None,
         truth("drop_replay", top.get("drop_replay", False)),
         _slurm(_table("slurm", top["slurm"])) if "slurm" in top else None,
     )
@@ -116,6 +121,25 @@ def _variants(
         words += [_label(path, value) for path, value in chosen.items()]
         variants.append(Variant(" ".join(words), recipe, flatten(settings | chosen)))
     return variants
+
+
+def _with_their_own_kinds(variants: list[Variant], common: set[str]) -> list[Variant]:
+    """If some have a replay and others rollouts, a common setting goes only to those that it fits."""
+
+    def has_rollouts(variant: Variant) -> bool:
+        own = {path: x for path, x in variant.settings.items() if path == "rollout.steps"}
+        return bool(unchecked(variant.recipe, own).rollout.steps)
+
+    needs = {True: REPLAYS, False: ROLLOUTS[0]}
+    unfit = {kind: {x for x in common if need in SETTINGS[x].needs} for kind, need in needs.items()}
+    if not any(unfit.values()) or len(set(kinds := list(map(has_rollouts, variants)))) < 2:
+        return variants
+    return [
+        variant._replace(
+            settings={k: x for k, x in variant.settings.items() if k not in unfit[kind]}
+        )
+        for variant, kind in zip(variants, kinds, strict=True)
+    ]
 
 
 def _label(path: str, value: Any) -> str:

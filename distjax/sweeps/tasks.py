@@ -3,6 +3,7 @@
 import collections
 import hashlib
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -10,12 +11,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from distjax.config import ConfigError
+from distjax.config import Config, ConfigError
 from distjax.config.build import unchecked
 from distjax.config.folders import folder_name
-from distjax.config.values import flag, replace
+from distjax.config.values import TYPES, flag, replace, shown
 from distjax.runs import resuming
 from distjax.runs.lock import is_locked
 from distjax.runs.record import Job
@@ -27,6 +28,7 @@ from distjax.training.plan import plan
 
 LOG_FOLDER = "logs"
 MAX_NAME_BYTES = 255
+COMPILED_PACK = 32
 # Nobody watches a sweep, so a run that hangs is ended. The machine is usually to blame, so it is
 # then tried again.
 STALL_SECONDS, RETRIES_AFTER_A_STALL = 1800, 2
@@ -106,24 +108,15 @@ def _entry(variant: Variant, game: str | None, seed: int, folder: Path) -> Entry
 
 @dataclass
 class Task:
-    """One `distjax train` process, for consecutive seeds of one variant on one game."""
+    """One `distjax train` process, for runs on one game that can share a compilation."""
 
     entries: list[Entry]
     drop_replay: bool
 
     def command(self) -> list[str]:
-        variant, game, job, *_ = self.entries[0]
-        config, seeds = job.config, len(self.entries)
-        settings = {"checkpoint.stall_seconds": STALL_SECONDS} | variant.settings
-        if game:
-            settings |= {"env": config.env, "environment.protocol": config.environment.protocol}
-        out = job.run.path if seeds == 1 else job.run.path.parent
-        settings |= {"name": variant.name, "seed": config.seed, "seeds": seeds, "out": out}
-        flags = [
-            f"{flag(path)}={' '.join(map(str, value)) if isinstance(value, list) else value}"
-            for path, value in settings.items()
-        ]
-        return [sys.executable, "-m", "distjax", "train", variant.recipe, *flags]
+        first, *others = map(_arguments, _consecutive_seeds(self.entries, len(self.entries)))
+        also = [f"--also={json.dumps(arguments)}" for arguments in others]
+        return [sys.executable, "-m", "distjax", "train", *first, *also]
 
     def start(self, variables: Mapping[str, str]) -> subprocess.Popen:
         """Starts it in its own process group, so that only its parent tells it to stop."""
@@ -170,12 +163,51 @@ def was_stopped(exit_code: int) -> bool:
 
 
 def tasks(todo: list[Entry], sweep: SweepFile) -> list[Task]:
-    """Groups consecutive seeds of one variant and game, up to `sweep.pack` to a process."""
-    found: list[Task] = []
-    next_seed = None
+    """Groups runs, up to `sweep.pack` to a process.
+
+    They are consecutive seeds of one variant and game. In a JAX environment they may also differ in
+    their numbers, and are packed even unasked, since such a run can be shorter than its compilation.
+    """
+    alike: dict[Any, list[Entry]] = {}
     for entry in todo:
-        if entry.job.run.path != next_seed or len(found[-1].entries) == sweep.pack:
-            found.append(Task([], sweep.drop_replay))
-        found[-1].entries.append(entry)
+        is_compiled = entry.job.config.environment.backend == "jax"
+        alike.setdefault(_without_numbers(entry.job.config) if is_compiled else None, []).append(
+            entry
+        )
+    groups = _consecutive_seeds(alike.pop(None, []), sweep.pack or 1)
+    size = sweep.pack or COMPILED_PACK
+    groups += [x[i : i + size] for x in alike.values() for i in range(0, len(x), size)]
+    return [Task(group, sweep.drop_replay) for group in groups]
+
+
+def _without_numbers(config: Config) -> str:
+    paths = (path for path, kind in TYPES.items() if float not in (kind, *get_args(kind)))
+    words = [shown(config, path) for path in paths if path not in ("seed", "out", "name")]
+    return " ".join([config.recipe, *words])
+
+
+def _consecutive_seeds(runs: list[Entry], most: int) -> list[list[Entry]]:
+    groups: list[list[Entry]] = []
+    next_seed = None
+    for entry in runs:
+        if entry.job.run.path != next_seed or len(groups[-1]) == most:
+            groups.append([])
+        groups[-1].append(entry)
         next_seed = entry.job.run.path.with_name(f"seed-{entry.job.config.seed + 1}")
-    return found
+    return groups
+
+
+def _arguments(runs: list[Entry]) -> list[str]:
+    """Those of `distjax train`, for consecutive seeds of one variant and game."""
+    variant, game, job, *_ = runs[0]
+    config, seeds = job.config, len(runs)
+    settings = {"checkpoint.stall_seconds": STALL_SECONDS} | variant.settings
+    if game:
+        settings |= {"env": config.env, "environment.protocol": config.environment.protocol}
+    out = job.run.path if seeds == 1 else job.run.path.parent
+    settings |= {"name": variant.name, "seed": config.seed, "seeds": seeds, "out": out}
+    flags = [
+        f"{flag(path)}={' '.join(map(str, value)) if isinstance(value, list) else value}"
+        for path, value in settings.items()
+    ]
+    return [variant.recipe, *flags]

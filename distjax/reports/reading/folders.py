@@ -1,6 +1,7 @@
 """Reads distjax's run folders."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -16,21 +17,30 @@ _DRAWN_METRICS = re.compile(r"score|crossing_rate|sigma/\w+", re.ASCII)
 POINTS_PER_METRIC = 200
 
 
-def read_runs(paths: list[Path], notes: Notes) -> list[Curve]:
-    """A run that cannot be read is left out, with a note."""
+def read_runs(
+    paths: list[Path], notes: Notes, starts: Collection[str] | None = None
+) -> list[Curve]:
+    """A run that cannot be read is left out, with a note. `starts` are digests of such files."""
     curves = []
     for path in paths:
         try:
-            curves.append(_read_run(Run(path), notes))
+            curves.append(_read_run(Run(path), notes, starts))
         except (ValueError, KeyError, TypeError) as error:
             cause = error if isinstance(error, ConfigError) else f"{path} is damaged ({error!r})"
             notes.append(f"Left out: {cause}.")
     return curves
 
 
-def _read_run(run: Run, notes: Notes) -> Curve:
+def _read_run(run: Run, notes: Notes, starts: Collection[str] | None) -> Curve:
     run.check_logs()
-    config, rows = run.config, run.evaluations()
+    config, rows, protocol = run.config, run.evaluations(), str(run.config.environment.protocol)
+    if starts is not None:
+        found = {x["frames"]: x for x in run.evaluations_from_starts() if x["starts"] in starts}
+        rows, protocol = [found[frames] for frames in sorted(found)], f"{protocol}, human starts"
+        if not rows:
+            raise ConfigError(
+                f"`distjax eval --starts` has not scored {run.path} from these starts"
+            )
     if lost := [row["frames"] for row in rows if row["mean"] is None]:
         notes.append(f"Left out: {run.path} has no finite score at {listed(lost)} frames.")
     rows = [row for row in rows if row["mean"] is not None]
@@ -53,7 +63,7 @@ def _read_run(run: Run, notes: Notes) -> Curve:
         str(config.seed),
         str(run.path),
         Series(*np.array(points, float).reshape(-1, 3).T),
-        {"recipe": config.recipe, "protocol": config.environment.protocol} | settings,
+        {"recipe": config.recipe, "protocol": protocol} | settings,
         finished=bool(rows) and max(rows[-1]["frames"], points[-1][0]) >= config.frames,
         metrics=_metrics(run.metrics()),
         fingerprints=run.record["fingerprints"],

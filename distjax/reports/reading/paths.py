@@ -1,7 +1,7 @@
 """Finds the results in the paths that the user gave, and hands each to its reader."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from distjax.config.errors import ConfigError
@@ -13,7 +13,9 @@ from distjax.reports.reading.spreadsheet import Spellings, read_csv
 from distjax.runs.run import SET_ASIDE, Run
 
 
-def read_paths(paths: Iterable[Path], notes: Notes) -> list[Curve]:
+def read_paths(
+    paths: Iterable[Path], notes: Notes, starts: Collection[str] | None = None
+) -> list[Curve]:
     """The curves of all runs, monitor files and CSV files in `paths`."""
     curves: list[Curve] = []
     monitor_files: list[Path] = []
@@ -23,7 +25,7 @@ def read_paths(paths: Iterable[Path], notes: Notes) -> list[Curve]:
             raise ConfigError(f"there is no file or folder {path}")
         if path.is_dir():
             runs, files = _search(path)
-            curves += read_runs(runs, notes)
+            curves += read_runs(runs, notes, starts)
             monitor_files += files
         elif path.is_file() and monitor.is_monitor_file(path):
             monitor_files.append(path)
