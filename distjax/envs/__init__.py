@@ -1,4 +1,4 @@
-"""One interface to envpool, ale-py, Gymnasium and JAX environments, each imported only when it is used."""
+"""One interface to envpool, ale-py, Gymnasium and JAX environments, each imported on first use."""
 
 from distjax.envs.catalogue import Description, canonical_name, describe, open_stream
 from distjax.envs.seeds import env_seeds

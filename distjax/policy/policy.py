@@ -136,7 +136,7 @@ class Policy:
         calibrate: bool = False,
         starts: str | os.PathLike | None = None,
     ) -> Evaluation:
-        """Plays whole episodes, as the run's own evaluations do: by default 30, or one for each start.
+        """Plays whole episodes, as the run's evaluations do: by default 30, or one for each start.
 
         `calibrate` also compares each step's predicted quantiles with the return that followed.
         `starts` is a file from `distjax record`, and only the score after a start counts.

@@ -124,7 +124,7 @@ def _variants(
 
 
 def _with_their_own_kinds(variants: list[Variant], common: set[str]) -> list[Variant]:
-    """If some have a replay and others rollouts, a common setting goes only to those that it fits."""
+    """If some have a replay and others rollouts, a common setting goes only to those it fits."""
 
     def has_rollouts(variant: Variant) -> bool:
         own = {path: x for path, x in variant.settings.items() if path == "rollout.steps"}

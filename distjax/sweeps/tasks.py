@@ -166,7 +166,7 @@ def tasks(todo: list[Entry], sweep: SweepFile) -> list[Task]:
     """Groups runs, up to `sweep.pack` to a process.
 
     They are consecutive seeds of one variant and game. In a JAX environment they may also differ in
-    their numbers, and are packed even unasked, since such a run can be shorter than its compilation.
+    their numbers, and are packed even unasked, since a run can be shorter than its compilation.
     """
     alike: dict[Any, list[Entry]] = {}
     for entry in todo:

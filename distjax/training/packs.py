@@ -19,7 +19,8 @@ from distjax.training.learner import Learner
 from distjax.training.steps.build import make_step
 
 READ_BY_THE_HOST = (
-    "env", "frames", "data", "init", "environment", "rollout", "eval", "stop", "checkpoint", "devices",
+    "env", "frames", "data", "init", "environment", "rollout", "eval", "stop", "checkpoint",
+    "devices",
 )  # fmt: skip
 Start = tuple[Job, Archive | None]
 

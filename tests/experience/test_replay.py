@@ -184,7 +184,8 @@ def test_an_atari_frame_fills_whole_tiles_and_comes_back_without_the_padding():
             replay.add(state, arrival._replace(frame=bad))
 
 
-def test_a_draw_can_shorten_its_returns():
+def test_a_return_ends_once_its_rewards_have_varied_by_the_limit():
+    """The rewards are 0, 9 and 99 away from the mean of the batch's first rewards."""
     replay = Replay(Spec((1,), 2), capacity=8, n=3, gamma=0.5)
     state = replay.init()
     for time, reward in enumerate([0, 1, 10, 100]):
@@ -192,9 +193,9 @@ def test_a_draw_can_shorten_its_returns():
         state = jax.jit(replay.add)(
             state, Arrival(np.float32([[time]]), np.int32([0]), np.float32([reward]), *flags)
         )
-    draw = jax.jit(lambda n: replay.sample(state, jax.random.PRNGKey(0), 1, n=n).batch)
+    draw = jax.jit(lambda limit: replay.sample(state, jax.random.PRNGKey(0), 1, limit=limit).batch)
     found = [
         (x.reward.item(), x.discount.item(), x.next_observation.item())
-        for x in map(draw, (1, 2, 3, 4))
+        for x in map(draw, (-1.0, 0.0, 8.0, 9.0))
     ]
-    assert found == [(1, 0.5, 1), (6, 0.25, 2), (31, 0.125, 3), (31, 0.125, 3)]
+    assert found == [(1, 0.5, 1), (6, 0.25, 2), (6, 0.25, 2), (31, 0.125, 3)]

@@ -14,7 +14,17 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import jaxtyped
 from numpy.testing import assert_allclose
 
-from distjax.ops import categorical, distances, huber, munchausen, quantile, returns, tabular, td
+from distjax.ops import (
+    categorical,
+    distances,
+    huber,
+    lambda_returns,
+    munchausen,
+    quantile,
+    returns,
+    tabular,
+    td,
+)
 from distjax.ops.distribution import Distribution
 from distjax.ops.risk import Risk
 
@@ -86,6 +96,16 @@ CASES = {
         returns.n_step_return,
         {"rewards": normal(N), "terminated": index(5, N) == 0, "truncated": index(5, N) == 0},
         {"gamma": np.array(0.9)},
+    ),
+    "λ-return": Case(
+        lambda_returns.lambda_return,
+        {
+            "rewards": normal(N),
+            "discounts": simplex(N),
+            "next_values": normal(N),
+            "truncated": index(5, N) == 0,
+        },
+        {"lam": np.array(0.7)},
     ),
     "wasserstein": Case(distances.wasserstein, PAIR, p=2.0),
     "cramer": Case(distances.cramer, PAIR),

@@ -32,6 +32,10 @@ CASES = {
     "patches": ({"network.torso": "patches"}, PICTURE),
     "impala": ({"network.torso": "impala"}, PICTURE),
     "impala-btr": ({"network.torso": "impala-btr"}, PICTURE),
+    "actor-critic": (
+        {"head.kind": "actor-critic", "rollout.steps": 4, "network.torso_norm": True},
+        GRID,
+    ),
     "own": ({"network.torso": Torso()}, VECTOR),
     "parts": ({"environment.stack": 2}, Dict(a=PICTURE, b=GRID, c=VECTOR, d=Discrete(2))),
     "episode-cvar": ({"policy.risk": "episode-cvar:0.3"}, VECTOR),

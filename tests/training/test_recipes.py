@@ -22,6 +22,8 @@ SMALL = {
     "replay.batch": 4,
     "replay.steps_per_update": 4,
 }
+SMALL_ROLLOUTS = {path: x for path, x in SMALL.items() if not path.startswith("replay")}
+SMALL_ROLLOUTS |= {"rollout.steps": 4, "rollout.minibatches": 2}
 # Of three updates by version 0.3.0: their mean loss, q and gradient norm, and how far they moved.
 FIRST_UPDATES = json.loads((Path(__file__).parents[1] / "fixtures/first-updates.json").read_bytes())
 MIXES = [
@@ -46,7 +48,9 @@ def case(recipe, settings):
     ids=str,
 )
 def test_it_updates_on_atari_and_lowers_for_accelerators(recipe, settings):
-    with driven(distjax.configure(recipe, SMALL | settings)) as driver:
+    has_rollouts = "rollout.steps" in distjax.RECIPES[recipe].settings
+    small = SMALL_ROLLOUTS if has_rollouts else SMALL
+    with driven(distjax.configure(recipe, small | settings)) as driver:
         learner, config = driver.learner, driver.learner.config
         before = learner.weights(0)
         while driver.updates < 3:
@@ -63,7 +67,9 @@ def test_it_updates_on_atari_and_lowers_for_accelerators(recipe, settings):
     assert metrics.pop("dropped") == 0
     assert np.isfinite(list(metrics.values())).all()
     assert ("dltv_bonus" in metrics) == bool(config.policy.dltv)
-    assert ("crossing_rate" in metrics) == (config.head.kind not in ("scalar", "categorical"))
+    assert ("crossing_rate" in metrics) == (
+        config.head.kind not in ("scalar", "categorical", "actor-critic")
+    )
     assert all(leaf.any() for leaf in jax.tree.leaves(change))
     if recipe in FIRST_UPDATES and not settings:
         found = metrics["loss"], metrics["q"], metrics["gradient_norm"], optax.tree.norm(change)

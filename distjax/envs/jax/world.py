@@ -65,12 +65,16 @@ class World:
         both = SimpleNamespace(action_space=env.action_space, observation_space=self.space)
         self.spec = read_spec(name, both, self.settings)
         # A first state often holds Python's 0 where later ones hold floats.
-        self._state = jax.eval_shape(self._own_step, state, _ACTION, _KEY)[0]
-        if _form(state) != _form(self._state):
-            raise ConfigError(
-                f"step() of {name} must keep the form of the state that reset() gives: "
-                f"{_form(state)}, not {_form(self._state)}"
-            )
+        self._state, later = jax.eval_shape(self._own_step, state, _ACTION, _KEY)[:2]
+        for what, before, after in (
+            ("state", state, self._state),
+            ("observation", observation, later),
+        ):
+            if (first := _form(before)) != (then := _form(after)):
+                raise ConfigError(
+                    f"step() of {name} must keep the form of the {what} that reset() gives: "
+                    f"{first}, not {then}"
+                )
         arrays = jax.eval_shape(self._start, _KEY)[0]
         programs = (
             traced_program(self._start, _KEY),

@@ -58,7 +58,7 @@ class Driver(ABC):
             learner.run(LoopStep.rerank)
 
     def _reranks(self, before: int, after: int) -> bool:
-        """Whether priorities are ranked between these steps. First it is before the first update."""
+        """Whether priorities are ranked between these steps, as they are before any update."""
         first, second = (
             (x - self.learner.schedule.warmup) // RERANK_STEPS for x in (before, after)
         )

@@ -20,7 +20,7 @@ Ending = tuple[int, float, int, bool]
 
 
 def play(world: World, act: Actor, weights: Params, seeds: list[int]) -> Iterator[list[Ending]]:
-    """The episodes that end in each call, in order, without end. The first seed also seeds acting."""
+    """The episodes that end in each call, in order, for ever. The first seed is also acting's."""
     count = len(seeds)
     carry = (
         seeded(world, np.uint32(seeds)),
