@@ -176,7 +176,7 @@ class _Launch:
                 resuming.check_same_code(job)
 
     def _run_side_by_side(self, queues: list[list[Pack]]) -> None:
-        """One thread for each device. When one fails, the others save and stop."""
+        """One thread for each queue. When one fails, the others save and stop."""
 
         def run(queue: list[Pack]) -> None:
             for starts, learner in queue:

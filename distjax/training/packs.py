@@ -9,7 +9,9 @@ import jax
 
 from distjax.agents.numbers import split_numbers
 from distjax.agents.schedule import Schedule
+from distjax.config.settings import Config
 from distjax.config.values import own_parts, to_json
+from distjax.machine import usable_cores
 from distjax.runs import resuming
 from distjax.runs.archive import Archive
 from distjax.runs.record import Job
@@ -43,7 +45,7 @@ class Packer:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._learners: dict[Any, Learner] = {}
         self._vmap = wants_vmap(jobs[0].config, jobs[0].spec)
-        self._devices: list[Any] = jax.local_devices()[: len(jobs)] if self._vmap else [None]
+        self._devices = _lanes(jobs[0].config, self._vmap)[: len(jobs)]
         distinct = {_settings_but_seed(job): job for job in jobs}
         may_mix = self._vmap and len(distinct) > 1
         self._kinds = {text: _kind(job) if may_mix else text for text, job in distinct.items()}
@@ -53,13 +55,13 @@ class Packer:
             self.budget = self._shrink_to_fit(job)
 
     def queues(self, jobs: Sequence[Job], heartbeat: Callable[[], None]) -> list[list[Pack]]:
-        """The packs that each device trains in turn."""
+        """The packs that each lane trains in turn."""
         queues = []
-        for index, device in enumerate(self._devices):
+        for index in range(len(self._devices)):
             own, size = jobs[index :: len(self._devices)], self.at_once
             groups = _groups_at_one_clock(own, self._kind_of if self._vmap else None, heartbeat)
             packs = [group[i : i + size] for group in groups for i in range(0, len(group), size)]
-            queues.append([Pack(x, self._learner([job for job, _ in x], device)) for x in packs])
+            queues.append([Pack(x, self._learner([job for job, _ in x], index)) for x in packs])
         return queues
 
     def _kind_of(self, job: Job) -> Hashable:
@@ -67,9 +69,9 @@ class Packer:
 
     def _shrink_to_fit(self, job: Job) -> Budget:
         while True:
-            learner = self._learner([job] * self.at_once, self._devices[0])
+            learner = self._learner([job] * self.at_once, 0)
             budget = memory_budget(learner, learner.compile_ahead().values(), len(self._devices))
-            shares_host = len(self._devices) > 1 and self._devices[0].platform == "cpu"
+            shares_host = len(self._devices) > 1 and learner.placement.device.platform == "cpu"
             if budget.fits or (self.at_once == 1 and not shares_host):
                 check_memory(budget, job.config)
                 return budget
@@ -78,13 +80,28 @@ class Packer:
             else:
                 self.at_once = max(1, int(self.at_once * budget.free / budget.needed))
 
-    def _learner(self, jobs: Sequence[Job], device: Any) -> Learner:
+    def _learner(self, jobs: Sequence[Job], lane: int) -> Learner:
         texts, (config, spec, *_) = tuple(map(_settings_but_seed, jobs)), jobs[0]
-        if (texts, device) not in self._learners:
+        if (texts, lane) not in self._learners:
             members = [job.config for job in jobs] if len(set(texts)) > 1 else []
-            placement = place(config.devices, len(jobs), device)
-            self._learners[texts, device] = Learner(config, spec, placement, members)
-        return self._learners[texts, device]
+            placement = place(config.devices, len(jobs), self._devices[lane])
+            self._learners[texts, lane] = Learner(config, spec, placement, members)
+        return self._learners[texts, lane]
+
+
+def _lanes(config: Config, vmap: bool) -> list[Any]:
+    """A device for each thread that trains; None is the default one.
+
+    A compiled loop's operations are too small to share out over a CPU's cores, but whole runs can.
+    """
+    devices = config.devices
+    if (
+        config.environment.backend == "jax"
+        and devices.count == 1
+        and jax.default_backend() == "cpu"
+    ):
+        return jax.local_devices()[:1] * usable_cores()
+    return jax.local_devices() if vmap else [None]
 
 
 def _kind(job: Job) -> Hashable:

@@ -67,4 +67,4 @@ def _make(name: str, settings: EnvironmentSettings) -> JaxEnv:
         raise ConfigError(f"{name} is no distjax.JaxEnv, and no environment of gymnax or jumanji")
     if kind == "gymnax":
         return Gymnax(env, params[0] if params else env.default_params, settings.max_steps)
-    return Jumanji(env) if kind == "jumanji" else env
+    return Jumanji(env, settings.max_steps) if kind == "jumanji" else env

@@ -1,7 +1,6 @@
 """gymnax's and jumanji's environments, as a `JaxEnv`.
 
-Both report a time limit as an ending. So each step is also taken with the limit one step later,
-which tells whether the episode would have gone on. XLA computes what the two share only once.
+Both report a time limit as an ending. So theirs is put one step later, and distjax's comes first.
 """
 
 import copy
@@ -24,8 +23,11 @@ class Gymnax(JaxEnv):
     """It calls `step_env`, since `step` resets by itself and may hide the last observation."""
 
     def __init__(self, env: Any, params: Any, max_steps: int | None) -> None:
-        self.max_steps = max_steps or int(params.max_steps_in_episode)
-        self._env, self._params = env, params.replace(max_steps_in_episode=self.max_steps)
+        self._env, self._params = env, params
+        # Parameters that set no limit of their own inherit one of 1.
+        if (limit := int(getattr(params, "max_steps_in_episode", 1))) > 1:
+            self.max_steps = max_steps or limit
+            self._params = params.replace(max_steps_in_episode=self.max_steps)
 
     @property
     def action_space(self) -> Any:
@@ -37,25 +39,21 @@ class Gymnax(JaxEnv):
         return state, observation
 
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
-        later = self._params.replace(max_steps_in_episode=self._params.max_steps_in_episode + 1)
-        observation, after, reward, done, _ = self._env.step_env(key, state, action, self._params)
-        return (
-            after,
-            observation,
-            reward,
-            done & self._env.step_env(key, state, action, later)[3],
-            done,
-        )
+        params, limit = self._params, self.max_steps
+        if limit:  # only on the last step, since an observation may show the time as a share of it
+            params = params.replace(max_steps_in_episode=limit + (state.time + 1 >= limit))
+        observation, state, reward, done, _ = self._env.step_env(key, state, action, params)
+        return state, observation, reward, done
 
 
 class Jumanji(JaxEnv):
     """Its state has a key of its own."""
 
-    def __init__(self, env: Any) -> None:
-        self._env, self._later = env, copy.copy(env)
+    def __init__(self, env: Any, max_steps: int | None) -> None:
+        self._env = copy.copy(env)
         if limit := getattr(env, "time_limit", None):
-            self.max_steps = int(limit)
-            self._later.time_limit = limit + 1
+            self.max_steps = max_steps or int(limit)
+            self._env.time_limit = self.max_steps + 1
 
     @property
     def action_space(self) -> Any:
@@ -68,9 +66,9 @@ class Jumanji(JaxEnv):
         return state, timestep.observation
 
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
-        after, timestep = self._env.step(state, action)
-        ends = jnp.all(self._later.step(state, action)[1].discount == 0) & timestep.last()
-        return after, timestep.observation, timestep.reward, ends, timestep.last()
+        state, timestep = self._env.step(state, action)
+        terminated = timestep.last() & jnp.all(timestep.discount == 0)
+        return state, timestep.observation, timestep.reward, terminated, timestep.last()
 
 
 def find_id(suite: str, wanted: str) -> str:
@@ -90,7 +88,7 @@ def make_in_suite(
     """An argument that is among a gymnax environment's parameters goes to those."""
     make = sys.modules[suite].make
     if suite == "jumanji":
-        return Jumanji(make(name, **kwargs))
+        return Jumanji(make(name, **kwargs), max_steps)
     env, params = make(name)
     fields = {field.name for field in dataclasses.fields(params)}
     if others := {key: x for key, x in kwargs.items() if key not in fields}:
