@@ -23,6 +23,7 @@ PLAIN = {
     "replay.batch": 64,
     "replay.steps_per_update": 4,
     "policy.hold": 1,
+    "policy.random_warmup": False,
 }
 
 

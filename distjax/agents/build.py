@@ -127,11 +127,13 @@ def _make_optimizer(settings: OptimizerSettings, schedule: Schedule) -> Optimize
 
 
 def _make_explorer(settings: PolicySettings, schedule: Schedule) -> EpsilonGreedy:
-    """Any explorer can be mixed with random actions. A final ε of 0 is 0 from the start."""
+    """Any explorer can be mixed with random actions. A final ε of 0 does not fall from 1."""
     chosen = DLTV(settings.dltv) if settings.dltv else settings.explorer
     explorer = _load(chosen, Explorer, "--policy.explorer must be a distjax.Explorer")
     fall = settings.epsilon_steps or schedule.horizon * settings.epsilon_share
     epsilon = schedule.ramp(settings.epsilon > 0, settings.epsilon, max(fall, 1))
+    if settings.random_warmup and not settings.epsilon:
+        epsilon = schedule.ramp(1, 0, 1)
     if settings.hold > 1:
         return HeldEpsilonGreedy(epsilon, explorer, settings.hold)
     return EpsilonGreedy(epsilon, explorer)

@@ -8,7 +8,7 @@ from distjax.config.checks import check_effect, check_mix
 from distjax.config.errors import ConfigError, unknown
 from distjax.config.folders import data_defaults, find_data, has_begun, init_defaults
 from distjax.config.games import find_game
-from distjax.config.parts import HEADS, is_own
+from distjax.config.parts import HEADS, base_name, is_own
 from distjax.config.recipes import (
     EPSILON_OUTSIDE_ATARI,
     LARGE_IMAGES,
@@ -93,6 +93,11 @@ def _suiting_the_parts(asked: Config, atari: bool) -> dict[str, Any]:
         found["head.kappa"] = None
     elif head.kind != "scalar" and asked.head.kappa is None and not is_own(head.kind):
         found["head.kappa"] = 0  # in place of a recipe's squared error
+    if not atari and (
+        asked.policy.dltv or base_name(asked.policy.explorer) in ("dltv", "thompson")
+    ):
+        # An action that was never tried has no spread to speak of, once returns are normalised.
+        found["policy.random_warmup"] = True
     if asked.rollout.steps:
         found |= WITHOUT_REPLAY
     if head.kind == "categorical":
@@ -118,15 +123,14 @@ def with_image_defaults(config: Config, spec: Spec) -> Config:
     sides = [min(part.image_size) for part in spec.inputs if part.kind == "image"]
     if not sides or find_game(config.env):
         return config
-    defaults = LARGE_IMAGES if max(sides) >= SMALLEST_LARGE_IMAGE else SMALL_GRIDS
+    recipe = RECIPES[config.recipe]
+    defaults = SMALL_GRIDS | recipe.on_images | recipe.on_grids
+    if max(sides) >= SMALLEST_LARGE_IMAGE:
+        defaults = LARGE_IMAGES | recipe.on_images
     given = chosen(config) | ({"network.hidden"} if config.init else set())
-    defaults = defaults | RECIPES[config.recipe].on_images
-    # These were settled by what other settings need.
-    settled = {"network.normalise_returns"} if config.head.kind == "categorical" else set()
-    settled |= set() if config.policy.epsilon else {"policy.epsilon"}
-    settled |= (
-        {"network.normalise_observations", "network.normalise_returns"} if config.init else set()
-    )
+    settled = set() if config.policy.epsilon else {"policy.epsilon"}  # another explorer is in use
+    if config.init or len(sides) < len(spec.inputs):  # a vector beside the images has any units
+        settled.add("network.normalise_observations")
     config = replace(config, {k: x for k, x in defaults.items() if k not in given | settled})
     return with_chosen(config, given)
 

@@ -6,12 +6,13 @@ Settings = dict[str, Any]
 
 
 class Recipe(NamedTuple):
-    """A named agent, and how it departs from the defaults outside Atari, and on images there."""
+    """A named agent, and its further changes outside Atari, on images there, and on small ones."""
 
     summary: str
     settings: Settings
     outside_atari: Settings = {}  # noqa: RUF012
     on_images: Settings = {}  # noqa: RUF012
+    on_grids: Settings = {}  # noqa: RUF012
 
 
 ONE_STEP: Settings = {"target.n": 1, "target.cut": None}
@@ -186,12 +187,24 @@ _PQN_ON_IMAGES = _PQN_SCHEDULE | {
     "frames": 10_000_000,
     "network.hidden": 128,
     "network.normalise_observations": False,
-    "network.normalise_returns": False,
     "optimizer.learning_rate": 5e-4,
     "policy.epsilon": 0.05,
     "eval.period": 500_000,
 }
 _QUANTILES: Settings = {"head.kind": "quantile", "head.kappa": 0}
+_CATEGORIES: Settings = {"head.kind": "categorical"}
+# distjax's own, for MinAtar in a minute. The cross-entropy bears a far larger step size.
+_CATEGORIES_ON_GRIDS: Settings = {
+    "frames": 1_000_000,
+    "network.hidden": 64,
+    "head.atoms": 21,
+    "rollout.steps": 16,
+    "rollout.epochs": 1,
+    "rollout.minibatches": 16,
+    "optimizer.learning_rate": 3e-2,
+    "policy.epsilon": 0.01,
+    "eval.period": 0,
+}
 _A2C_SCHEDULE: Settings = {
     "environment.count": 16,
     "rollout.steps": 5,
@@ -211,7 +224,11 @@ _A2C = _A2C_SCHEDULE | {
     "eval.epsilon": 0,
 }
 _A2C_ELSEWHERE = _A2C_SCHEDULE | {"frames": 500_000, "eval.period": 100_000, "eval.noise": False}
-_A2C_ON_IMAGES: Settings = {"frames": 10_000_000, "optimizer.learning_rate": 7e-4}
+_A2C_ON_IMAGES: Settings = {
+    "frames": 10_000_000,
+    "optimizer.learning_rate": 7e-4,
+    "eval.period": 500_000,
+}
 _NOISY_ACTOR: Settings = {"network.noise": "independent", "head.entropy": 0}
 
 RECIPES = {
@@ -252,6 +269,13 @@ RECIPES = {
     ),
     "quantile-pqn": Recipe(
         "PQN with distributional λ-returns", _PQN | _QUANTILES, _PQN_ELSEWHERE, _PQN_ON_IMAGES
+    ),
+    "categorical-pqn": Recipe(
+        "The same with C51's head; made for small grids",
+        _PQN | _CATEGORIES,
+        _PQN_ELSEWHERE,
+        _PQN_ON_IMAGES,
+        _CATEGORIES_ON_GRIDS,
     ),
     "a2c": Recipe("The synchronous form of A3C", _A2C, _A2C_ELSEWHERE, _A2C_ON_IMAGES),
     "noisy-a2c": Recipe(

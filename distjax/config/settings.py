@@ -270,6 +270,9 @@ class PolicySettings:
     hold: int = setting(
         1, "most steps for which a random action is held", 1, 1_000_000, (ONLINE, HELD_ACTIONS)
     )
+    random_warmup: bool = setting(
+        False, "act at random in the warm-up even if ε is 0", needs=(ONLINE, REPLAYS)
+    )
     dltv: float = setting(0.0, "DLTV's c; 0 is no bonus", 0, 1e6)
     dltv_in_target: bool = setting(
         False, "the bonus also picks the target's action", needs=(REPLAYS,)

@@ -77,3 +77,13 @@ def test_each_environment_holds_its_random_action_and_their_share_is_epsilon():
         assert np.diff(np.flatnonzero(np.diff(actions[:, env])))[:3].tolist() == [hold] * 3
     assert (actions[:, 0] != actions[:, 4]).mean() > 0.99
     np.testing.assert_allclose((play(0.3) > 0).mean(axis=0), 0.3, atol=0.05)
+
+
+@pytest.mark.parametrize("random_warmup", [True, False])
+def test_dltv_tries_every_action_in_the_warm_up_outside_atari(random_warmup):
+    settings = {} if random_warmup else {"policy.random_warmup": False}
+    config = distjax.configure("qr-dqn-dltv", settings, env="CartPole-v1")
+    agent, key = distjax.make_agent(config, distjax.Spec((4,), 2)), jax.random.PRNGKey(0)
+    act, params = jax.jit(agent.act), jax.jit(agent.init)(key).params
+    tried = [len(set(act(params, np.zeros((64, 4)), key, steps).tolist())) for steps in (500, 1100)]
+    assert tried == [1 + random_warmup, 1]

@@ -8,6 +8,10 @@ from jaxtyping import Array
 from distjax.agents.numbers import pytree
 from distjax.agents.objectives.base import Term, TermInputs
 
+# Of the soft maximum, in normalised returns: about a hundredth of their range, as on Atari. The
+# term holds actions' values some temperatures apart, so a high one would widen the range for ever.
+TEMPERATURE = 0.04
+
 
 @pytree()
 @dataclass(frozen=True)
@@ -20,7 +24,8 @@ class CQL(Term):
     weight: float = 1.0
 
     def loss(self, inputs: TermInputs) -> Array:
-        scale = inputs.return_scale
-        soft_maximum = jax.nn.logsumexp(inputs.q_values / scale, axis=-1, where=inputs.mask)
-        gap = soft_maximum - inputs.prediction.distribution.mean() / scale
-        return gap * scale**inputs.model.head.loss_degree  # in the units of the head's loss
+        scale, is_normalised = inputs.return_scale, inputs.model.network.settings.normalise_returns
+        temperature = TEMPERATURE * scale if is_normalised else 1.0
+        soft_maximum = jax.nn.logsumexp(inputs.q_values / temperature, axis=-1, where=inputs.mask)
+        gap = temperature * soft_maximum - inputs.prediction.distribution.mean()
+        return gap / scale * scale**inputs.model.head.loss_degree  # in the units of the head's loss
