@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
     args, flags = parser.parse_known_args()
     print(
-        f"{'':14}{'seed':>5}{'training':>10}{'evaluation':>12}{'seconds':>9}  steps to the peer's score"
+        f"{'seed':>19}{'training':>10}{'evaluation':>12}{'seconds':>9}  steps to the peer's score"
     )
     for game in args.games:
         for seed in args.seeds:

@@ -110,6 +110,8 @@ def _suiting_the_parts(asked: Config, atari: bool) -> dict[str, Any]:
         found["environment.flatten"] = True
     if not asked.network.normalise_observations:
         found["environment.keep_normalisers"] = True
+    if asked.objective.terms == ("cql",) and not (asked.data or atari):
+        found["objective.terms"] = "cql(weight=0.1)"  # or it would cling to its own first play
     if asked.data and not atari:  # the later steps of a return were another policy's
         found |= ONE_STEP
     if parse_risk(asked.policy.risk)[0] == EPISODE_CVAR:

@@ -340,7 +340,7 @@ class DevicesSettings:
     """Where a run is computed."""
 
     count: int = setting(1, "devices that share one run, over all hosts", 1, 65_536)
-    vmap: bool | None = setting(None, "step runs as one; default: where it is faster", **PER_LAUNCH)
+    vmap: bool | None = setting(None, "step runs as one; default: on accelerators", **PER_LAUNCH)
     hosts: int = setting(1, "processes that share one run", 1, 65_536, **PER_LAUNCH)
     rank: int = setting(0, "this process's place among them", 0, 65_535, **PER_LAUNCH)
     coordinator: str | None = setting(

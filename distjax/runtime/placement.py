@@ -12,8 +12,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from distjax.config.errors import ConfigError
-from distjax.config.settings import Config, DevicesSettings
-from distjax.config.spec import Spec
+from distjax.config.settings import DevicesSettings
 from distjax.experience.sharded import AXIS, SPLIT
 
 
@@ -132,10 +131,8 @@ def place(settings: DevicesSettings, seeds: int = 1, device: Any = None) -> OneD
     return ManyDevices(device, tuple(x for devices in by_host for x in devices))
 
 
-def wants_vmap(config: Config, spec: Spec) -> bool:
-    """Whether runs step as one. A CPU gains only where all the work is small and compiled."""
-    if config.devices.vmap is not None:
-        return config.devices.vmap
-    is_small = all(part.kind != "image" for part in spec.inputs)
-    gains = jax.default_backend() != "cpu" or (config.environment.backend == "jax" and is_small)
-    return gains and config.devices.count == 1
+def wants_vmap(settings: DevicesSettings) -> bool:
+    """Whether runs step as one. On a CPU, that is no faster than taking turns."""
+    if settings.vmap is None:
+        return jax.default_backend() != "cpu" and settings.count == 1
+    return settings.vmap

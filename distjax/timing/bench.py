@@ -69,7 +69,7 @@ def warm_driver(config: Config) -> Iterator[tuple[Driver, float]]:
         raise ConfigError("bench times the loop with its environments: leave out --data")
     keep_freed_memory()
     config, spec, _ = resolve(replace(config, {"replay.warmup": WARMUP_STEPS}))
-    seeds = range(config.seed, config.seed + (config.seeds if wants_vmap(config, spec) else 1))
+    seeds = range(config.seed, config.seed + (config.seeds if wants_vmap(config.devices) else 1))
     started = time.perf_counter()
     learner = Learner(config, spec, place(config.devices, len(seeds)))
     check_memory(memory_budget(learner, learner.compile_ahead().values()), config)

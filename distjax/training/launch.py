@@ -137,7 +137,7 @@ class _Launch:
                 failures.append(str(error))
                 self._ended |= {run.path for run in error.runs}
             except CannotOpen:
-                if len(jobs) == 1 or not wants_vmap(jobs[0].config, jobs[0].spec):
+                if len(jobs) == 1 or not wants_vmap(jobs[0].config.devices):
                     raise
                 # The simulator has too few copies for all seeds at once, so they take turns.
                 in_turn = {"devices.vmap": False}

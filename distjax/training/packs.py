@@ -44,7 +44,7 @@ class Packer:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._learners: dict[Any, Learner] = {}
-        self._vmap = wants_vmap(jobs[0].config, jobs[0].spec)
+        self._vmap = wants_vmap(jobs[0].config.devices)
         self._devices = _lanes(jobs[0].config, self._vmap)[: len(jobs)]
         distinct = {_settings_but_seed(job): job for job in jobs}
         may_mix = self._vmap and len(distinct) > 1
