@@ -30,7 +30,11 @@ HEADS = {
 
 
 def build(kind="quantile", settings=None, **head):
-    settings = {"network.hidden": 8, "optimizer.kind": optax.sgd(1.0)} | UNSCALED | (settings or {})
+    settings = (
+        {"network.hidden": 8, "optimizer.kind": optax.sgd(1.0), "target.cut": None}
+        | UNSCALED
+        | (settings or {})
+    )
     head = {"kind": kind} | HEADS[kind] | head
     agent = distjax.make_agent(distjax.configure("dqn", settings, env="Toy-v0", head=head), SPEC)
     state, other = map(jax.jit(agent.init), jax.random.split(KEY))

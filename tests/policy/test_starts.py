@@ -34,6 +34,7 @@ def recorded(tmp_path_factory):
     return run, folder / "s.json"
 
 
+@pytest.mark.slow
 def test_only_what_follows_a_start_counts_and_reports_keep_it_apart(recorded, capsys):
     run, file = recorded
     with pytest.raises(distjax.ConfigError):

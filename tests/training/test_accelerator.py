@@ -138,7 +138,7 @@ FOUR = '{"known_trip_count":{"n":"4"}}'
 )
 def test_the_check_of_a_gpus_program_finds_each_fault(step, trips, faults):
     found = hlo.launches(PROGRAM.replace("STEP", step).replace("TRIPS", trips))
-    assert h100.faults(found, temporary_bytes=16, ring_bytes=1024) == faults
+    assert h100.faults(found, temporary_bytes=16, ring=hlo.Array("u8", 1024)) == faults
     if not faults:
         assert sum(launch.times for launch in found) == 8
         assert h100.bytes_moved(found, indexed={1024}) == 4 * 3 * np.float32(range(4)).nbytes

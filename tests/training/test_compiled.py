@@ -60,6 +60,7 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path, monkeypatch, recipe, setting
     assert [row["scores"] for row in run.evaluations()] == [row["scores"] for row in evaluations]
 
 
+@pytest.mark.slow
 def test_the_schedule_and_the_logs_are_those_of_the_host_loop(tmp_path):
     run = distjax.train(on_walk(tmp_path, "dqn"))
     assert_clean_logs(run)

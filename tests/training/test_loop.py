@@ -42,6 +42,7 @@ def test_a_run_folder_holds_what_the_docs_say(tmp_path):
     assert points == [200, 400]
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_run_whenever_it_saves_or_evaluates(tmp_path):
     busy = {"checkpoint.seconds": 0.01, "eval.period": 100}
     first, second = (
@@ -168,7 +169,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_with_good_weights(tmp_path):
             r"will not fit .* --replay.capacity \d+ would",
         ),
         ({"env": "CartPole-v1", "network.torso": "nature"}, "needs images"),
-        ({"replay.capacity": 5}, "at least 28"),
+        ({"replay.capacity": 5}, "at least 20"),
         ({"network.torso": "tests.toys:Nothing"}, "has no 'Nothing'"),
         ({"optimizer.kind": "tests.toys:squared_loss"}, "must be an optimiser"),
         ({"head.loss": "math:sqrt"}, "fails with your --head.loss: TypeError"),

@@ -203,6 +203,7 @@ def test_another_command_does_not_get_the_stored_score(tmp_path, first, second, 
         distjax.train(small(tmp_path, settings=second))
 
 
+@pytest.mark.slow
 def test_the_same_command_goes_on_after_the_defaults_have_changed(tmp_path, monkeypatch):
     settings = {"head.kappa": 2, "seeds": 2}
     for run in distjax.train(small(tmp_path, settings=settings)):
