@@ -39,7 +39,8 @@ def initialisers(kind: Init, inputs: int) -> tuple[Any, Any]:
         flat = jax.random.truncated_normal(key, -2, 2, (math.prod(shape),), jnp.float32)
         return deviation * flat.reshape(shape)
 
-    return normal, nn.initializers.constant(0, jnp.float32)
+    # With biases of exactly 0, an observation of zeros would leave every ReLU without a gradient.
+    return normal, uniform(0.01)
 
 
 class Dense(nn.Module):

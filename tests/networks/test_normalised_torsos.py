@@ -39,4 +39,4 @@ def test_hes_weights_have_the_variance_two_over_their_inputs():
     torso = ConvTorso(((64, 3, 1),), first_weights="he")
     conv = jax.jit(torso.init)(jax.random.PRNGKey(0), np.zeros((1, 3, 3, 50)))["params"]["conv_0"]
     assert conv["kernel"].var() == pytest.approx(2 / 450, rel=0.03)
-    assert not conv["bias"].any()
+    assert 0 < abs(conv["bias"]).max() <= 0.01

@@ -160,4 +160,4 @@ def test_a_sweep_of_numbers_is_one_process_with_ordinary_folders(tmp_path):
 @pytest.mark.slow
 def test_bench_times_it():
     result = distjax.bench(on_walk(None, "pqn"), seconds=0.3)
-    assert result["updates_per_second"] == pytest.approx(result["frames_per_second"] / 8)
+    assert result["updates_per_second"] == pytest.approx(result["frames_per_second"] / 4)

@@ -1,7 +1,6 @@
 """The agents without a replay, through the real loop."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -129,7 +128,7 @@ def test_each_pass_takes_every_step_once_in_a_new_order():
 
 
 QUICK = {
-    "frames": 120_000,
+    "frames": 400_000,
     "network.hidden": 32,
     "rollout.steps": 16,
     "rollout.epochs": 1,
@@ -193,7 +192,7 @@ def test_an_actor_draws_its_actions_only_with_a_key(tmp_path):
     settings = {"frames": 160, "eval.noise": True}
     policy = distjax.load(distjax.train(distjax.configure("a2c", settings, env=Arms, out=tmp_path)))
     seen = np.zeros((2000, 1), np.float32)
-    chance = jax.nn.softmax(policy.model.choices(policy.params, jnp.zeros((1, 1))).values)[0, 1]
+    chance = float(jax.nn.softmax(policy.model.choices(policy.params, seen).values)[0, 1])
     assert policy.act(seen).mean() == (chance > 0.5)
     assert policy.act(seen, jax.random.PRNGKey(0)).mean() == pytest.approx(chance, abs=0.04)
 
