@@ -37,8 +37,6 @@ from .ops.distances import wasserstein as wasserstein
 from .ops.distribution import Distribution as Distribution
 from .ops.huber import huber_loss as huber_loss
 from .ops.huber import quantile_huber_loss as quantile_huber_loss
-from .ops.lambda_returns import distributional_lambda_return as distributional_lambda_return
-from .ops.lambda_returns import lambda_return as lambda_return
 from .ops.munchausen import munchausen_target as munchausen_target
 from .ops.noise import FactorisedNoise as FactorisedNoise
 from .ops.noise import IndependentNoise as IndependentNoise
@@ -52,6 +50,8 @@ from .ops.quantile import left_truncated_variance as left_truncated_variance
 from .ops.quantile import non_crossing_quantiles as non_crossing_quantiles
 from .ops.quantile import quantile_midpoints as quantile_midpoints
 from .ops.returns import NStepReturn as NStepReturn
+from .ops.returns import distributional_lambda_return as distributional_lambda_return
+from .ops.returns import lambda_return as lambda_return
 from .ops.returns import n_step_return as n_step_return
 from .ops.risk import Risk as Risk
 from .ops.tabular import TabularMDP as TabularMDP

@@ -26,8 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> None:
     if parsed.jobs is not None and not 1 <= parsed.jobs <= 100_000:
         raise ConfigError(f"--jobs must be from 1 to 100,000, not {parsed.jobs}")
+    import jax
+
     from distjax.sweeps.command import sweep
 
+    # This process traces JAX environments, and must leave the accelerators to the runs.
+    jax.config.update("jax_platforms", "cpu")
     sweep(
         parsed.file,
         parsed.folder,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from distjax.ops.kernels.convolution import convolve
 from distjax.ops.kernels.linear import linear
-from distjax.ops.kernels.spectral import spectral_norm
+from distjax.ops.kernels.norm import spectral_norm
 from distjax.ops.noise import Noise, NoisyWeights, add_bias, noisy_linear
 
 Init = Literal["uniform", "he", "lecun"]

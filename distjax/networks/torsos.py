@@ -76,8 +76,8 @@ class NatureTorso(ConvTorso):
     With `repeats`, a CPU computes each distinct window of a batch once, always in float32.
     """
 
-    spec: Spec
-    dtype: str
+    spec: Spec  # type: ignore[misc]  # Flax lets it follow keyword-only fields
+    dtype: str  # type: ignore[misc]
     repeats: bool = True
 
     def __call__(self, observations: Array) -> Array:
@@ -155,7 +155,7 @@ def make_torso(settings: NetworkSettings, spec: Spec, repeats: bool) -> nn.Modul
     if name == "patches" and spec.dtype != "uint8":
         raise ConfigError(f"--network.torso patches needs images of bytes, not of {spec.dtype}")
     plain: dict[str, Any] = {"layer_norm": settings.torso_norm, "first_weights": settings.init}
-    nature = NatureTorso(NATURE, spec, settings.precision, repeats, **plain)
+    nature = NatureTorso(NATURE, spec=spec, dtype=settings.precision, repeats=repeats, **plain)
     return {
         "nature": ConvTorso(NATURE, **plain) if settings.normalise_observations else nature,
         "small-conv": GridTorso(SMALL, **plain),

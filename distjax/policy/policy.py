@@ -199,7 +199,7 @@ def load(
     kept = (
         {} if "env" in given and given["env"] != run.config.env else run.config.environment.kwargs
     )
-    inherited = {"environment.workers": None, KWARGS: kept, **_NO_EXPLORATION}
+    inherited: dict[str, Any] = {"environment.workers": None, KWARGS: kept, **_NO_EXPLORATION}
     if given.get("env", run.config.env) != run.config.env and not find_game(run.config.env):
         inherited["environment.backend"] = "auto"  # as from a JAX environment to Gymnasium's twin
     config = checked(replace(run.config, merged(inherited, given)))

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
 from distjax.networks.impala import ImpalaTorso, adaptive_max_pool
-from distjax.ops.kernels.spectral import spectral_norm
+from distjax.ops.kernels.norm import spectral_norm
 
 rng = np.random.default_rng(0)
 BTR = ImpalaTorso(width=2, spectral_norm=True, pooled=6)

@@ -18,7 +18,6 @@ from distjax.ops import (
     categorical,
     distances,
     huber,
-    lambda_returns,
     munchausen,
     quantile,
     returns,
@@ -98,7 +97,7 @@ CASES = {
         {"gamma": np.array(0.9)},
     ),
     "λ-return": Case(
-        lambda_returns.lambda_return,
+        returns.lambda_return,
         {
             "rewards": normal(N),
             "discounts": simplex(N),
@@ -250,7 +249,7 @@ def test_half_precision_is_widened_and_float32_stays_under_x64():
         "quantile",
         "returns",
         "risk",
-        "kernels.spectral",
+        "kernels.norm",
         "tabular",
         "td",
     ],

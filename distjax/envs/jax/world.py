@@ -55,10 +55,11 @@ class World:
         self._name, self._env = name, env
         state, observation = self._checked("reset", jax.eval_shape(env.reset, _KEY), (2,))
         has_mask = MASK in named_leaves(observation)
+        self._max_steps = settings.max_steps or env.max_steps or DEFAULT_MAX_STEPS
         self.settings = replace(
             settings,
             backend="jax",
-            max_steps=settings.max_steps or env.max_steps or DEFAULT_MAX_STEPS,
+            max_steps=self._max_steps,
             masks=("on" if has_mask else "off") if settings.masks == "auto" else settings.masks,
         )
         self.space = observation_space(name, env.observation_space, observation)
@@ -81,7 +82,7 @@ class World:
             traced_program(self._go_on, arrays, _ACTION, _KEY),
         )
         self.fingerprint = hashlib.sha256(b"".join(programs)).hexdigest()[:16]
-        self._identity = self.fingerprint, self.spec, self.settings.max_steps, settings.clip_rewards
+        self._identity = self.fingerprint, self.spec, self._max_steps, settings.clip_rewards
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, World) and self._identity == other._identity
@@ -112,7 +113,7 @@ class World:
         )
         reward, length = jnp.where(first, 0, reward), jnp.where(first, 0, state.length + 1)
         terminated &= playing
-        truncated = (truncated | (length >= self.settings.max_steps)) & playing & ~terminated
+        truncated = (truncated | (length >= self._max_steps)) & playing & ~terminated
         score = jnp.where(first, 0, state.score + reward)
         after = WorldState(arrays, key, score, length, terminated | truncated)
         return after, WorldStep(frame, reward, first, terminated, truncated)
@@ -127,7 +128,9 @@ class World:
             jax.random.wrap_key_data(x) if _is_key(y) else x
             for x, y in zip(arrays, like, strict=True)
         )
-        state, observation, reward, *ends = self._own_step(structure.unflatten(leaves), action, key)
+        state, observation, reward, *ends = self._own_step(
+            jax.tree.unflatten(structure, leaves), action, key
+        )
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in [*ends, False][:2])
         frame = frame_of(observation, self.space, self.spec)
         return self._arrays(state), frame, jnp.float32(reward).reshape(()), terminated, truncated

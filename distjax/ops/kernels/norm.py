@@ -1,4 +1,4 @@
-"""A layer norm and a ReLU, with a gradient that makes half as many passes over memory as JAX's."""
+"""Normalisations: a layer norm with its ReLU, and the spectral norm."""
 
 import functools
 from typing import Any
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 EPSILON = 1e-6  # Flax's
+SQUARINGS = 10
 
 
 def centred(x: Array) -> Array:
@@ -19,7 +20,10 @@ def centred(x: Array) -> Array:
 def norm_relu(
     z: Float[Array, "_ _"], scale: Float[Array, " n"], offset: Float[Array, " n"], axis: int
 ) -> Float[Array, "_ _"]:
-    """relu(z / rms(z) · scale + offset) along an axis: a layer norm, if z is centred along it."""
+    """relu(z / rms(z) · scale + offset) along an axis: a layer norm, if z is centred along it.
+
+    Its gradient makes fewer passes over memory than the one that JAX would derive.
+    """
     return _forward(z, scale, offset, axis)[0]
 
 
@@ -45,3 +49,20 @@ def _mean(x: Array, axis: int) -> Array:
 
 
 norm_relu.defvjp(_forward, _backward)
+
+
+def spectral_norm(matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
+    """The largest singular value, to about 0.1%.
+
+    The usual power iteration takes one step per update and keeps a vector as state. Squaring the
+    Gram matrix ten times equals a thousand such steps, needs no state, and costs little.
+
+    >>> round(float(spectral_norm(jnp.array([[3.0, 0.0], [0.0, -4.0]]))), 3)
+    4.0
+    """
+    gram = jnp.matmul(matrix.T, matrix, precision="highest")
+    projector = jax.lax.stop_gradient(gram)
+    for _ in range(SQUARINGS):
+        projector /= jnp.trace(projector)
+        projector = jnp.matmul(projector, projector, precision="highest")
+    return jnp.sqrt(jnp.sum(projector * gram) / jnp.trace(projector))

@@ -39,7 +39,7 @@ class DeviceDriver(Driver):
             self._strides = min(max(fitting, 1), self.learner.most_strides)
         # By step, and then by run and environment.
         scores, lengths = (
-            np.hstack(x.reshape(self.learner.members, -1, self._envs)) for x in games
+            np.hstack([*x.reshape(self.learner.members, -1, self._envs)]) for x in games
         )
         times, envs = lengths.nonzero()
         columns = before + (times + 1) * self._envs, envs, scores[times, envs], lengths[times, envs]

@@ -128,7 +128,7 @@ class Evaluator:
         self, weights: Params, seed: int, episodes: int, index: int, on_step: Callable[[], None]
     ) -> Evaluation:
         """The pool is always `WIDTH` wide, so that one program serves any number of episodes."""
-        started, games, owed = time.monotonic(), {}, list(range(WIDTH))
+        started, games, owed = time.monotonic(), dict[int, _Game](), list(range(WIDTH))
         calls = compiled.play(
             self._world, self._act, weights, env_seeds(seed, "eval", index, WIDTH)
         )

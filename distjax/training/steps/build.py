@@ -1,7 +1,5 @@
 """From a configuration to its step."""
 
-from typing import Any
-
 from jax.sharding import Mesh
 
 from distjax.agents.agent import Agent
@@ -24,12 +22,12 @@ def make_step(config: Config, spec: Spec, mesh: Mesh | None = None) -> LoopStep:
     """For a resolved configuration, on one device or on a mesh."""
     agent, environment, target = make_agent(config, spec), config.environment, config.target
     beta = Schedule.of(config).ramp(config.replay.beta, config.replay.beta_final)
-    parts: Any = agent, _make_replay(config, spec, mesh), beta, environment.count, config.batch
+    parts = agent, _make_replay(config, spec, mesh), beta, environment.count, config.batch
     is_compiled = environment.backend == "jax" and not config.data
     world = open_world(config.env, environment) if is_compiled else None
     if config.rollout.steps:
         return RolloutStep(*parts, world=world, steps=config.rollout.steps, lam=target.lam)
-    return LoopStep(*parts, _joint_targets(config, agent), target.cut, world)  # type: ignore[call-arg]
+    return LoopStep(*parts, _joint_targets(config, agent), target.cut, world)
 
 
 def _make_replay(config: Config, spec: Spec, mesh: Mesh | None) -> Replay:

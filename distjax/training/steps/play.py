@@ -57,7 +57,7 @@ def _take_steps(step: LoopStep, state: LoopState, count: int) -> tuple[LoopState
     world, train = step.world, state.train
     assert world is not None
 
-    def take_step(state: Any, _: None) -> tuple[LoopState, Games]:
+    def take_step(state: Any, _: Any) -> tuple[LoopState, Games]:
         state, actions = step.choose(state._replace(train=train))
         envs, (frame, reward, first, terminated, _) = world.step(state.world, actions)
         arrival = Arrival(frame, actions, world.learnt_reward(reward), first, terminated)

@@ -17,7 +17,7 @@ from distjax.agents.numbers import pytree
 from distjax.experience import sharded
 from distjax.experience.replay import Replay, ReplayState
 from distjax.ops.distribution import Distribution
-from distjax.ops.lambda_returns import distributional_lambda_return, lambda_return
+from distjax.ops.returns import distributional_lambda_return, lambda_return
 from distjax.runtime.engine import changes
 from distjax.training.steps.base import LoopState, LoopStep, tallied
 
