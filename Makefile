@@ -32,7 +32,7 @@ h100: .venv-h100/.cuda
 
 .venv-h100/.cuda: pyproject.toml constraints.txt
 	"$(PYTHON)" -m venv .venv-h100
-	.venv-h100/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e . 'jax[cuda12]' gymnax
+	.venv-h100/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e . 'jax[cuda12]' gymnax six
 	touch $@
 
 .venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip

@@ -5,7 +5,6 @@ Both report a time limit as an ending. So theirs is put one step later, and dist
 
 import copy
 import dataclasses
-import importlib
 import importlib.util
 import sys
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from distjax.config.errors import ConfigError, unknown
+from distjax.config.parts import import_module
 from distjax.envs.jax.base import JaxEnv
 
 
@@ -75,7 +75,7 @@ def find_id(suite: str, wanted: str) -> str:
     """An environment's id as its suite spells it. Letter case is free."""
     if importlib.util.find_spec(suite) is None:
         raise ConfigError(f"{suite}::{wanted} needs its package: pip install {suite}")
-    package = importlib.import_module(suite)
+    package = import_module(suite)
     known = package.registered_envs if suite == "gymnax" else package.registered_environments()
     for name in (name for name in known if name.lower() == wanted.strip().lower()):
         return name
