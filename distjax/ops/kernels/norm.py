@@ -12,7 +12,11 @@ SQUARINGS = 10
 
 
 def centred(x: Array) -> Array:
-    """Less the mean of its last axis. A layer whose weights and bias are has centred outputs."""
+    """x less the mean of its last axis. Centring a layer's weights and bias centres its outputs.
+
+    >>> centred(jnp.array([1.0, 3.0])).tolist()
+    [-1.0, 1.0]
+    """
     return x - x.mean(axis=-1, keepdims=True)
 
 
@@ -23,6 +27,9 @@ def norm_relu(
     """relu(z / rms(z) · scale + offset) along an axis: a layer norm, if z is centred along it.
 
     Its gradient makes fewer passes over memory than the one that JAX would derive.
+
+    >>> norm_relu(jnp.array([[-30.0, 30.0]]), jnp.ones(2), jnp.zeros(2), 1).round(3).tolist()
+    [[0.0, 1.0]]
     """
     return _forward(z, scale, offset, axis)[0]
 
