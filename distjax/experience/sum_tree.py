@@ -1,6 +1,8 @@
 """Sampling in proportion to mass, in a time that does not grow with the number of slots."""
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 BRANCHES = 32
@@ -47,9 +49,19 @@ def find(
     branches = jnp.arange(BRANCHES)[None]
     for level in reversed(tree):
         masses = level[slots]
-        starts = jnp.cumsum(jnp.pad(masses[:, :-1], ((0, 0), (1, 0))), axis=-1)
+        starts = _mass_before(masses)
         # The last branch that has mass and starts in time: rounding cannot reach an empty one.
         branch = jnp.where((masses > 0) & (starts <= remaining[:, None]), branches, 0).max(axis=-1)
         remaining -= jnp.take_along_axis(starts, branch[:, None], axis=-1)[:, 0]
         slots = slots * BRANCHES + branch
     return slots, leaves(tree)[slots]
+
+
+def _mass_before(masses: Float[Array, "n branches"]) -> Float[Array, "n branches"]:
+    """That of the earlier branches. A CPU takes several times as long over a running sum."""
+    earlier = np.triu(np.ones((BRANCHES, BRANCHES), np.float32), 1)
+    return jax.lax.platform_dependent(
+        masses,
+        cpu=lambda x: x @ earlier,
+        default=lambda x: jnp.cumsum(jnp.pad(x[:, :-1], ((0, 0), (1, 0))), axis=-1),
+    )
