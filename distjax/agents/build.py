@@ -127,7 +127,7 @@ def _make_optimizer(settings: OptimizerSettings, schedule: Schedule) -> Optimize
 
 
 def _make_explorer(settings: PolicySettings, schedule: Schedule) -> EpsilonGreedy:
-    """Any explorer can be mixed with random actions. A final ε of 0 does not fall from 1."""
+    """Any explorer can be mixed with random actions. A final ε of 0 holds from the first update."""
     chosen = DLTV(settings.dltv) if settings.dltv else settings.explorer
     explorer = _load(chosen, Explorer, "--policy.explorer must be a distjax.Explorer")
     fall = settings.epsilon_steps or schedule.horizon * settings.epsilon_share

@@ -45,7 +45,7 @@ class Packer:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._learners: dict[Any, Learner] = {}
         self._vmap = wants_vmap(jobs[0].config.devices)
-        self._devices = _lanes(jobs[0].config, self._vmap)[: len(jobs)]
+        self._devices = _thread_devices(jobs[0].config, self._vmap)[: len(jobs)]
         distinct = {_settings_but_seed(job): job for job in jobs}
         may_mix = self._vmap and len(distinct) > 1
         self._kinds = {text: _kind(job) if may_mix else text for text, job in distinct.items()}
@@ -55,7 +55,7 @@ class Packer:
             self.budget = self._shrink_to_fit(job)
 
     def queues(self, jobs: Sequence[Job], heartbeat: Callable[[], None]) -> list[list[Pack]]:
-        """The packs that each lane trains in turn."""
+        """The packs that each thread trains in turn."""
         queues = []
         for index in range(len(self._devices)):
             own, size = jobs[index :: len(self._devices)], self.at_once
@@ -80,19 +80,19 @@ class Packer:
             else:
                 self.at_once = max(1, int(self.at_once * budget.free / budget.needed))
 
-    def _learner(self, jobs: Sequence[Job], lane: int) -> Learner:
+    def _learner(self, jobs: Sequence[Job], thread: int) -> Learner:
         texts, (config, spec, *_) = tuple(map(_settings_but_seed, jobs)), jobs[0]
-        if (texts, lane) not in self._learners:
+        if (texts, thread) not in self._learners:
             members = [job.config for job in jobs] if len(set(texts)) > 1 else []
-            placement = place(config.devices, len(jobs), self._devices[lane])
-            self._learners[texts, lane] = Learner(config, spec, placement, members)
-        return self._learners[texts, lane]
+            placement = place(config.devices, len(jobs), self._devices[thread])
+            self._learners[texts, thread] = Learner(config, spec, placement, members)
+        return self._learners[texts, thread]
 
 
-def _lanes(config: Config, vmap: bool) -> list[Any]:
+def _thread_devices(config: Config, vmap: bool) -> list[Any]:
     """A device for each thread that trains; None is the default one.
 
-    A compiled loop's operations are too small to share out over a CPU's cores, but whole runs can.
+    A compiled loop's operations are too small to share among CPU cores, so each gets whole runs.
     """
     devices = config.devices
     if (

@@ -8,8 +8,8 @@ from jaxtyping import Array
 from distjax.agents.numbers import pytree
 from distjax.agents.objectives.base import Term, TermInputs
 
-# Of the soft maximum, in normalised returns: about a hundredth of their range, as on Atari. The
-# term holds actions' values some temperatures apart, so a high one would widen the range for ever.
+# The temperature of the logsumexp, in normalised returns: about a hundredth of their range. CQL
+# pushes action values a few temperatures apart, so a higher one would keep widening that range.
 TEMPERATURE = 0.04
 
 

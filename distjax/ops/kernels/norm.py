@@ -59,7 +59,7 @@ norm_relu.defvjp(_forward, _backward)
 
 
 def spectral_norm(matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
-    """The largest singular value, to about 0.1%.
+    """The largest singular value, to about 0.1%, for normalising weights (Miyato et al. 2018).
 
     The usual power iteration takes one step per update and keeps a vector as state. Squaring the
     Gram matrix ten times equals a thousand such steps, needs no state, and costs little.
